@@ -1,0 +1,3 @@
+from bke_operator.cli import main
+
+main()

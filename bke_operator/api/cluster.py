@@ -1,0 +1,274 @@
+"""BKECluster: the cluster that workers join, and the settings they share."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from bke_operator.api import names
+from bke_operator.api.base import (
+    Condition,
+    IntOrString,
+    Key,
+    Kubelet,
+    Label,
+    Metadata,
+    Model,
+    OpenModel,
+    SecretRef,
+)
+
+
+class Endpoint(Model):
+    """An API server's address."""
+
+    host: str = ""
+    """Its address or DNS name."""
+    port: int = 0
+    """Its port. Default 6443."""
+
+
+class AuthSecretRef(OpenModel):
+    """A labelled Secret in the same namespace, with a user name and a password."""
+
+    name: str = ""
+    """The Secret's name."""
+    username_key: str = "username"
+    """The key of the user name. Default username."""
+    password_key: str = "password"
+    """The key of the password. Default password."""
+
+
+class TlsSecretRef(OpenModel):
+    """A labelled Secret in the same namespace, with a CA certificate."""
+
+    name: str = ""
+    """The Secret's name."""
+    ca_key: str = "ca.crt"
+    """The key of the certificate. Default ca.crt."""
+
+
+class Repo(OpenModel):
+    """A server of files or images."""
+
+    domain: str = ""
+    """Its DNS name."""
+    ip: str = ""
+    """Its address."""
+    port: IntOrString = ""
+    """Its port."""
+    prefix: str = ""
+    """The path below which its content lies."""
+    insecure_skip_tls_verify: bool = Field(default=False, alias="insecureSkipTLSVerify")
+    """Trust any certificate."""
+    auth_secret_ref: AuthSecretRef | None = None
+    """The login, if it needs one."""
+    tls_secret_ref: TlsSecretRef | None = None
+    """The CA of its certificate."""
+
+
+class ContainerRuntime(OpenModel):
+    """The container runtime."""
+
+    cri: str = ""
+    """Only containerd is installed."""
+    runtime: str = ""
+    """Only runc is installed."""
+    param: dict[str, str] = Field(default_factory=dict)
+    """data-root, cgroupDriver (must agree with the cluster's kubelet configuration) and
+    insecure-registries (a comma list)."""
+
+
+class Settings(OpenModel):
+    """Defaults for every node."""
+
+    kubernetes_version: str = ""
+    """The version of new workers; raising it upgrades the present ones. When absent, new workers
+    get the API server's version and none is upgraded. A suffix is part of file names."""
+    containerd_version: str = ""
+    """The version of containerd for new workers. Default v2.1.1, or the bundle's."""
+    container_runtime: ContainerRuntime = ContainerRuntime()
+    """The container runtime."""
+    http_repo: Repo | None = None
+    """BKE's file server. It has no checksums: see spec.artifacts."""
+    image_repo: Repo | None = None
+    """The registry of the pause image. An empty prefix means the public one."""
+    kubelet: Kubelet = Kubelet()
+    """Settings of the kubelet, for nodes that have none."""
+    labels: tuple[Label, ...] = ()
+    """Labels for every Node."""
+
+
+class ClusterConfig(OpenModel):
+    """The cluster's configuration."""
+
+    cluster: Settings = Settings()
+    """Defaults for every node."""
+
+
+class Mirrors(Model):
+    """Base URLs that stand in for the official ones and have the same layout below them."""
+
+    kubernetes: str = ""
+    """For kubelet and kubeadm."""
+    containerd: str = ""
+    """For containerd."""
+    runc: str = ""
+    """For runc."""
+    cni: str = ""
+    """For the CNI plugins."""
+
+
+class Artifacts(Model):
+    """Where the files for a host come from."""
+
+    source: Literal["Official", "HttpRepo", "Bundle"] | None = None
+    """By default the operator's bundle if it has one, else httpRepo if set, else the official
+    releases."""
+    mirrors: Mirrors = Mirrors()
+    """Base URLs that stand in for the official ones."""
+    runc_version: str = ""
+    """The version of runc."""
+    cni_version: str = ""
+    """The version of the CNI plugins."""
+    sha256: dict[str, str] = Field(default_factory=dict, alias="sha256")
+    """SHA-256 digests of httpRepo's files, by file name."""
+    allow_unverified: bool = False
+    """Install files from httpRepo that have no digest here."""
+
+
+class Proxy(Model):
+    """The proxy through which hosts pull images."""
+
+    http: str = ""
+    """The proxy's URL for plain HTTP."""
+    https: str = ""
+    """The proxy's URL for HTTPS."""
+    no_proxy: tuple[str, ...] = ()
+    """More names and networks to reach directly. The cluster's own are always added."""
+
+
+class Registry(Model):
+    """How containerd reaches one registry."""
+
+    host: str
+    """The registry as image names spell it, with its port if any."""
+    mirrors: tuple[str, ...] = ()
+    """URLs to try first, in order."""
+    ca: str = ""
+    """The CA certificate of the registry and its mirrors, as PEM."""
+    insecure_skip_tls_verify: bool = Field(default=False, alias="insecureSkipTLSVerify")
+    """Trust any certificate."""
+    credentials_secret_ref: SecretRef | None = None
+    """A labelled Secret with the keys username and password: the login for the mirrors, or for
+    the registry itself if it has none."""
+
+
+class Containerd(Model):
+    """Further settings of containerd."""
+
+    cri: dict[str, Any] = Field(default_factory=dict)
+    """Merged into the CRI plugin's table in config.toml (its runtime table from version 2 on)."""
+
+
+class Hook(Model):
+    """A script that runs as root on the host."""
+
+    config_map: str
+    """The ConfigMap, in this namespace, that holds the script."""
+    key: str
+    """The script's key in it."""
+    timeout_seconds: Annotated[int, Field(ge=1, le=3600)] = 300
+    """When the script is stopped and counts as failed. Default 300."""
+
+
+class Hooks(Model):
+    """Scripts that run on each host, in order. One that has succeeded is not run again."""
+
+    pre_join: tuple[Hook, ...] = ()
+    """After the installation and before kubeadm join."""
+    post_join: tuple[Hook, ...] = ()
+    """After the Node has registered."""
+    pre_reset: tuple[Hook, ...] = ()
+    """After the drain and before the host is reset."""
+
+
+class ClusterKwok(Model):
+    """Settings of fake Nodes, in test mode."""
+
+    capacity: dict[str, IntOrString] = Field(default_factory=dict)
+    """Resources of each fake Node. Default: 32 cpu, 256Gi memory, 110 pods."""
+    taint: bool = True
+    """Give fake Nodes KWOK's taint, which keeps real Pods away. Default true."""
+
+
+class ClusterSpec(OpenModel):
+    """The cluster, and the settings of its workers. BKE's other fields are kept and not used."""
+
+    control_plane_endpoint: Endpoint = Endpoint()
+    """Where workers join. By default, the address in the cluster's cluster-info ConfigMap."""
+    pause: bool = False
+    """Hold all work on this cluster's nodes."""
+    dry_run: bool = False
+    """Only check hosts, and change nothing."""
+    cluster_config: ClusterConfig = ClusterConfig()
+    """The cluster's configuration."""
+    artifacts: Artifacts = Artifacts()
+    """Where the files for a host come from."""
+    proxy: Proxy | None = None
+    """The proxy through which hosts pull images."""
+    registries: tuple[Registry, ...] = ()
+    """Mirrors, CAs and logins of image registries."""
+    containerd: Containerd = Containerd()
+    """Further settings of containerd."""
+    hooks: Hooks = Hooks()
+    """Scripts that run on each host."""
+    max_unavailable: Annotated[int, Field(ge=1)] = 1
+    """How many workers may be down at once during an upgrade. Default 1."""
+    kwok: ClusterKwok = ClusterKwok()
+    """Settings of fake Nodes, in test mode."""
+
+    @property
+    def settings(self) -> Settings:
+        return self.cluster_config.cluster
+
+
+class ClusterStatus(OpenModel):
+    """What the operator last saw."""
+
+    cluster_status: str = ""
+    """Ready, Initializing, ScalingWorkerNodesUp, WorkerScalingUpFailed, ScalingWorkerNodesDown,
+    WorkerScalingDownFailed, Upgrading, UpgradeFailed, Unhealthy or Paused."""
+    phase: str = ""
+    """The same, in the words of BKE's phases."""
+    cluster_health_state: str = ""
+    """The same, in the words of BKE's health states."""
+    ready: bool = False
+    """Whether the workload cluster's API server answers."""
+    kubernetes_version: str = ""
+    """That API server's version."""
+    control_plane_endpoint: Endpoint = Endpoint()
+    """Where workers join."""
+    workers: dict[str, int] = Field(default_factory=dict)
+    """How many workers are in each state."""
+    conditions: tuple[Condition, ...] = ()
+    """Ready, WorkersCanJoin and WorkersUpToDate."""
+    observed_generation: int = 0
+    """The generation of the spec that this status is about."""
+
+
+class BKECluster(Model):
+    """A cluster that BKENodes join. Its kubeconfig is in the Secret NAME-kubeconfig, key value."""
+
+    metadata: Metadata = Metadata()
+    spec: ClusterSpec = ClusterSpec()
+    """The cluster, and the settings of its workers."""
+    status: ClusterStatus = ClusterStatus()
+    """What the operator last saw."""
+
+    @property
+    def key(self) -> Key:
+        return self.metadata.key
+
+    @property
+    def paused(self) -> bool:
+        return self.spec.pause or names.PAUSED in self.metadata.annotations

@@ -1,0 +1,15 @@
+"""Errors that are meant for a person."""
+
+from bke_operator.api.states import Reason
+
+
+class Error(Exception):
+    """An expected failure. Its text says what happened and what to do, and holds no secret."""
+
+
+class Failure(Error):
+    """Work on a node failed. The reason is shown in its status and decides about retries."""
+
+    def __init__(self, reason: Reason, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason

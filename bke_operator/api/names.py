@@ -1,0 +1,62 @@
+"""Every name that appears in a cluster. Users' scripts depend on these: never change one."""
+
+import base64
+import hashlib
+
+GROUP = "bke.bocloud.com"
+VERSION = "v1beta1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+# The installation.
+OPERATOR = "bke-operator"
+SIMULATOR = "bke-simulator"
+SYSTEM_NAMESPACE = "bke-system"
+KEY_SECRET = "bke-operator-key"
+WEBHOOK_SECRET = "bke-operator-webhook"
+APP_LABEL = "app.kubernetes.io/name"
+
+# Set by users.
+CLUSTER_LABEL = "cluster.x-k8s.io/cluster-name"
+CREDENTIALS_LABEL = f"{GROUP}/credentials"
+PAUSED = "cluster.x-k8s.io/paused"
+RETRY = f"{GROUP}/retry"
+FORCE_DRAIN = f"{GROUP}/force-drain"
+ABANDON_HOST = f"{GROUP}/abandon-host"
+FAIL_IN = f"{GROUP}/fail-in"
+LINGER_IN = f"{GROUP}/linger-in"
+NOT_READY = f"{GROUP}/not-ready"
+
+# Set by the operator on a BKENode. Pins are annotations so that a restore keeps them.
+FINALIZER = f"{GROUP}/worker"
+PIN_PROVISIONER = f"{GROUP}/pinned-provisioner"
+PIN_CLUSTER = f"{GROUP}/pinned-cluster"
+PIN_HOST_KEY = f"{GROUP}/pinned-host-key"
+PIN_BASTION_KEY = f"{GROUP}/pinned-bastion-key"
+PIN_NODE = f"{GROUP}/pinned-node"
+PINS = (PIN_PROVISIONER, PIN_CLUSTER, PIN_HOST_KEY, PIN_BASTION_KEY, PIN_NODE)
+
+# Set by the operator on a Node.
+OWNER_LABEL = f"{GROUP}/owner"
+NODE_RECORD = f"{GROUP}/record"
+WORKER_LABELS = {"node-role.kubernetes.io/node": "", "node-role.kubernetes.io/worker": "worker"}
+CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+KWOK_NODE = "kwok.x-k8s.io/node"
+
+
+def kubeconfig_secret(cluster: str) -> str:
+    return f"{cluster}-kubeconfig"
+
+
+def provider_id(cluster: str, ip: str) -> str:
+    return f"bke://{cluster}/{base64.b64encode(ip.encode()).decode()}"
+
+
+def digest(*parts: object) -> str:
+    """A stand-in for its parts that fits into a label or a name."""
+    return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:32]
+
+
+def owner_id(cluster_uid: str, namespace: str, name: str) -> str:
+    """Who owns a host and its Node. No object's own UID is in it, so it outlives a restore."""
+    return digest(cluster_uid, namespace, name)

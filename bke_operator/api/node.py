@@ -1,0 +1,205 @@
+"""BKENode: one host that should be a worker."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field
+
+from bke_operator.api import names
+from bke_operator.api.base import (
+    Condition,
+    IntOrString,
+    Key,
+    Kubelet,
+    Label,
+    Metadata,
+    Model,
+    SecretRef,
+)
+from bke_operator.api.states import Provisioning
+
+
+class Taint(Model):
+    """A taint for the Node."""
+
+    key: str
+    """The taint's key."""
+    value: str = ""
+    """The taint's value."""
+    effect: str
+    """NoSchedule, PreferNoSchedule or NoExecute."""
+
+
+class Bastion(Model):
+    """An SSH server through which the host is reached."""
+
+    host: str
+    """The bastion's address or DNS name."""
+    port: IntOrString = "22"
+    """Its SSH port. Default 22."""
+    username: str = "root"
+    """The user to log in as. Default root."""
+    credentials_secret_ref: SecretRef
+    """The Secret with this user's password, or ssh-privatekey and passphrase."""
+    host_key: str = ""
+    """Its public key or SHA256: fingerprint. Without it, the first key seen is pinned."""
+
+
+class NodeKwok(Model):
+    """Settings of the fake Node, in test mode."""
+
+    capacity: dict[str, IntOrString] = Field(default_factory=dict)
+    """Resources such as cpu, memory and pods. They win over the cluster's."""
+
+
+class NodeSpec(Model):
+    """The host, how to log in to it, and what its Node should look like."""
+
+    ip: Annotated[str, Field(max_length=64)]
+    """The host's IPv4 address: unique across all namespaces, and immutable."""
+    port: IntOrString = "22"
+    """The SSH port. Default 22."""
+    username: str = "root"
+    """The SSH user: root (default), or a user who may use sudo."""
+    password: str = Field(default="", repr=False)
+    """The user's password. It is encrypted on admission."""
+    credentials_secret_ref: SecretRef | None = None
+    """In place of password: a Secret in this namespace, labelled
+    bke.bocloud.com/credentials=true, with any of the keys password, ssh-privatekey, passphrase
+    and sudo-password."""
+    host_key: str = ""
+    """The host's public key or SHA256: fingerprint. Without it, the first key seen is pinned."""
+    bastion: Bastion | None = None
+    """An SSH server through which the host is reached."""
+    hostname: Annotated[str, Field(max_length=253)] = ""
+    """The Node's name, once lower-cased; by default the host's own. Immutable. The operating
+    system's hostname is left alone."""
+    role: Annotated[tuple[Annotated[str, Field(max_length=32)], ...], Field(max_length=8)] = ()
+    """Only node, the default, can be created. Immutable."""
+    labels: tuple[Label, ...] = ()
+    """Labels for the Node. They win over the cluster's."""
+    taints: tuple[Taint, ...] = ()
+    """Taints for the Node, there from its registration on."""
+    kubelet: Kubelet | None = None
+    """Settings of the kubelet. They replace the cluster's."""
+    ignore_preflight: tuple[str, ...] = ()
+    """Names of preflight checks to pass over. Ownership checks cannot be."""
+    adopt: bool = False
+    """Take over the Node that this host already is, without restarting anything."""
+    deletion_policy: Literal["Reset", "Retain"] | None = None
+    """What deleting this object does. Reset (default) drains the Node and cleans the host;
+    Retain (default when adopted) leaves both as they are."""
+    kwok: NodeKwok | None = None
+    """Settings of the fake Node, in test mode."""
+    api_server: dict[str, Any] | None = None
+    """For BKE's control-plane nodes; rejected on a worker."""
+    controller_manager: dict[str, Any] | None = None
+    """For BKE's control-plane nodes; rejected on a worker."""
+    scheduler: dict[str, Any] | None = None
+    """For BKE's control-plane nodes; rejected on a worker."""
+    etcd: dict[str, Any] | None = None
+    """For BKE's control-plane nodes; rejected on a worker."""
+
+    @property
+    def is_control_plane(self) -> bool:
+        return any("master" in role.lower() or "etcd" in role.lower() for role in self.role)
+
+
+class NodeRef(Model):
+    """The Node in the workload cluster."""
+
+    name: str
+    """The Node's name."""
+
+
+class LastFailure(Model):
+    """The failure that the node has not got past yet."""
+
+    during: str
+    """The state that the node was in."""
+    reason: str
+    """The cause, as one word for programs."""
+    message: str = ""
+    """The cause and the remedy, for people."""
+    inputs: str = ""
+    """A digest of what the attempt was based on. When that changes, the next starts at once."""
+    next_try: str = ""
+    """When the next attempt starts. Empty if it waits for a change or the retry annotation."""
+
+
+class NodeStatus(Model):
+    """What the operator last saw."""
+
+    state: str = ""
+    """Initializing, BootStrapping, NotReady, Ready, Upgrading or Deleting; or InitFailed,
+    BootStrapFailed, UpgradeFailed or DeleteFailed."""
+    message: str = ""
+    """What is happening, or what went wrong and how to mend it."""
+    step: str = ""
+    """The step that is running."""
+    started_at: str = ""
+    """When the running, or else the last, attempt began."""
+    step_seconds: dict[str, float] = Field(default_factory=dict)
+    """How long each finished step of that attempt took."""
+    warnings: tuple[str, ...] = ()
+    """Findings of the preflight checks that did not block the join."""
+    retry_count: int = 0
+    """How many attempts in a row have failed."""
+    last_failure: LastFailure | None = None
+    """The failure that the node has not got past yet."""
+    node_ref: NodeRef | None = None
+    """The Node in the workload cluster, once joined."""
+    kubelet_version: str = ""
+    """The version that the Node reports."""
+    conditions: tuple[Condition, ...] = ()
+    """Ready, and where they apply Preflight and UpToDate."""
+    observed_generation: int = 0
+    """The generation of the spec that this status is about."""
+    state_code: int = 0
+    """Used by BKE's own operator; accepted and not used."""
+    need_skip: bool = False
+    """Used by BKE's own operator; accepted and not used."""
+
+
+class BKENode(Model):
+    """A host that should be a worker of a cluster. Deleting it drains and cleans the host."""
+
+    metadata: Metadata = Metadata()
+    spec: NodeSpec
+    """The host, how to log in to it, and what its Node should look like."""
+    status: NodeStatus = NodeStatus()
+    """What the operator last saw."""
+
+    @property
+    def key(self) -> Key:
+        return self.metadata.key
+
+    @property
+    def cluster_key(self) -> Key:
+        return Key(self.metadata.namespace, self.metadata.labels.get(names.CLUSTER_LABEL, ""))
+
+    @property
+    def deleting(self) -> bool:
+        return self.metadata.deletion_timestamp is not None
+
+    @property
+    def retained(self) -> bool:
+        default = "Retain" if self.spec.adopt else "Reset"
+        return (self.spec.deletion_policy or default) == "Retain"
+
+    def pin(self, annotation: str) -> str:
+        return self.metadata.annotations.get(annotation, "")
+
+    @property
+    def provisioning(self) -> Provisioning:
+        """Admission pins this, so an object without the pin was stored by BKE and is real."""
+        fake = self.pin(names.PIN_PROVISIONER) == Provisioning.KWOK
+        return Provisioning.KWOK if fake else Provisioning.SSH
+
+    @property
+    def node_name(self) -> str:
+        """The Node's name, or nothing while only the host knows it."""
+        return self.pin(names.PIN_NODE) or self.spec.hostname.lower()
+
+    @property
+    def provider_id(self) -> str:
+        return names.provider_id(self.cluster_key.name, self.spec.ip)

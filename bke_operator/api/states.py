@@ -1,0 +1,148 @@
+"""States, reasons and event names."""
+
+from enum import Enum, StrEnum, auto
+
+
+class State(StrEnum):
+    INITIALIZING = "Initializing"
+    BOOTSTRAPPING = "BootStrapping"
+    NOT_READY = "NotReady"
+    READY = "Ready"
+    UPGRADING = "Upgrading"
+    DELETING = "Deleting"
+    INIT_FAILED = "InitFailed"
+    BOOTSTRAP_FAILED = "BootStrapFailed"
+    UPGRADE_FAILED = "UpgradeFailed"
+    DELETE_FAILED = "DeleteFailed"
+
+
+FAILED = {
+    State.INITIALIZING: State.INIT_FAILED,
+    State.BOOTSTRAPPING: State.BOOTSTRAP_FAILED,
+    State.UPGRADING: State.UPGRADE_FAILED,
+    State.DELETING: State.DELETE_FAILED,
+}
+
+
+class ClusterState(StrEnum):
+    READY = "Ready"
+    INITIALIZING = "Initializing"
+    SCALING_UP = "ScalingWorkerNodesUp"
+    SCALING_UP_FAILED = "WorkerScalingUpFailed"
+    SCALING_DOWN = "ScalingWorkerNodesDown"
+    SCALING_DOWN_FAILED = "WorkerScalingDownFailed"
+    UNHEALTHY = "Unhealthy"
+    PAUSED = "Paused"
+    UPGRADING = "Upgrading"
+    UPGRADE_FAILED = "UpgradeFailed"
+
+    @property
+    def phase(self) -> str:
+        return {
+            ClusterState.READY: "ClusterReady",
+            ClusterState.INITIALIZING: "InitControlPlane",
+            ClusterState.SCALING_UP: "WorkerScalingUp",
+            ClusterState.SCALING_UP_FAILED: "WorkerScalingUp",
+            ClusterState.SCALING_DOWN: "WorkerScalingDown",
+            ClusterState.SCALING_DOWN_FAILED: "WorkerScalingDown",
+        }.get(self, self.value)
+
+    @property
+    def health(self) -> str:
+        named = {ClusterState.READY: "Healthy", ClusterState.INITIALIZING: "Deploying"}
+        return named.get(self, self.value)
+
+
+class Step(StrEnum):
+    """What a node is busy with. Each operation's steps stand in their order."""
+
+    CHECK = "Check"
+    FETCH = "Fetch"
+    UPLOAD = "Upload"
+    INSTALL = "Install"
+    PRE_JOIN = "PreJoinHooks"
+    JOIN = "Join"
+    REGISTER = "Register"
+    POST_JOIN = "PostJoinHooks"
+
+    DRAIN = "Drain"
+    DETACH = "DetachVolumes"
+    PRE_RESET = "PreResetHooks"
+    RESET = "Reset"
+    DELETE_NODE = "DeleteNode"
+
+    UPGRADE = "Upgrade"
+    ROLL_BACK = "RollBack"
+
+
+class Provisioning(StrEnum):
+    SSH = "ssh"
+    KWOK = "kwok"
+
+
+class Retry(Enum):
+    """When a failure is worth another try. The `retry` annotation always is a reason."""
+
+    BACK_OFF = auto()
+    NEW_CREDENTIALS = auto()  # every try may count towards a lock-out
+    ON_REQUEST = auto()
+
+
+class Reason(StrEnum):
+    """Why a node failed. `docs/troubleshooting.md` has a row for each."""
+
+    HOST_UNREACHABLE = "HostUnreachable"
+    CONNECTION_LOST = "ConnectionLost"
+    AUTHENTICATION_FAILED = "AuthenticationFailed"
+    PASSWORD_EXPIRED = "PasswordExpired"
+    SUDO_FAILED = "SudoFailed"
+    HOST_KEY_MISMATCH = "HostKeyMismatch"
+    CREDENTIALS_UNAVAILABLE = "CredentialsUnavailable"
+    PREFLIGHT_FAILED = "PreflightFailed"
+    NOT_OURS = "NotOurs"
+    ARTIFACT_UNAVAILABLE = "ArtifactUnavailable"
+    ARTIFACT_UNVERIFIED = "ArtifactUnverified"
+    ARTIFACT_CORRUPT = "ArtifactCorrupt"
+    HOST_BUSY = "HostBusy"
+    TIMED_OUT = "TimedOut"
+    INSTALL_FAILED = "InstallFailed"
+    HOOK_FAILED = "HookFailed"
+    JOIN_FAILED = "JoinFailed"
+    RESET_FAILED = "ResetFailed"
+    UPGRADE_FAILED = "UpgradeFailed"
+    API_ERROR = "ApiError"
+    REHEARSED = "Rehearsed"
+    INTERNAL_ERROR = "InternalError"
+
+    @property
+    def retry(self) -> Retry:
+        if self in (Reason.AUTHENTICATION_FAILED, Reason.PASSWORD_EXPIRED, Reason.SUDO_FAILED):
+            return Retry.NEW_CREDENTIALS
+        return Retry.ON_REQUEST if self is Reason.UPGRADE_FAILED else Retry.BACK_OFF
+
+
+class Event(StrEnum):
+    """The reasons of a BKECluster's events."""
+
+    ENV_CHECKING = "NodesEnvChecking"
+    ENV_READY = "NodesEnvReady"
+    ENV_NOT_READY = "NodesEnvNotReady"
+    JOINING = "WorkerJoining"
+    JOINED = "WorkerJoined"
+    JOIN_FAILED = "WorkerJoinFailed"
+    DRAIN = "DrainNode"
+    DELETING = "WorkerDeleting"
+    DELETED = "WorkerDeleted"
+    DELETE_FAILED = "WorkerDeleteFailed"
+    RETAINED = "WorkerRetained"
+    ABANDONED = "HostAbandoned"
+    ADOPTED = "WorkerAdopted"
+    UPGRADING = "WorkerUpgrading"
+    UPGRADED = "WorkerUpgraded"
+    UPGRADE_FAILED = "WorkerUpgradeFailed"
+    CLUSTER_UNHEALTHY = "ClusterUnhealthy"
+    CLUSTER_READY = "ClusterReady"
+
+    @property
+    def is_warning(self) -> bool:
+        return self.endswith(("Failed", "NotReady", "Unhealthy", "Abandoned"))

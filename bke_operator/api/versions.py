@@ -1,0 +1,33 @@
+"""Release numbers, and Kubernetes' rules on how far they may differ."""
+
+import re
+from typing import NamedTuple, Self
+
+PATTERN = r"^v?(\d+)\.(\d+)\.(\d+)([-+][0-9A-Za-z.+-]+)?$"
+KUBELET_SKEW = 3  # minor releases that a kubelet may be behind the API server
+
+
+class Version(NamedTuple):
+    major: int
+    minor: int
+    patch: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """Read `v1.34.3`. A vendor's suffix, as in `v1.34.3-of.1`, plays no part in the order."""
+        match = re.fullmatch(PATTERN, text.strip())
+        if not match:
+            raise ValueError(f"{text!r} is not a version such as v1.34.3")
+        return cls(int(match[1]), int(match[2]), int(match[3]))
+
+    def __str__(self) -> str:
+        return f"v{self.major}.{self.minor}.{self.patch}"
+
+
+def skew_problem(kubelet: Version, server: Version) -> str | None:
+    """Why a kubelet of this version may not serve this API server, if so."""
+    if kubelet[:2] > server[:2]:
+        return f"{kubelet} is newer than the API server ({server})"
+    if kubelet.major != server.major or server.minor - kubelet.minor > KUBELET_SKEW:
+        return f"{kubelet} is over {KUBELET_SKEW} minor releases behind the API server ({server})"
+    return None

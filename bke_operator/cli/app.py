@@ -1,0 +1,24 @@
+"""The list of commands."""
+
+from typing import Annotated
+
+import typer
+
+from bke_operator import __version__
+
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"bke-operator {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Turn bare Linux hosts into workers of a kubeadm cluster."""

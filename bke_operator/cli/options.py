@@ -1,0 +1,53 @@
+"""Options that several commands share."""
+
+from collections.abc import Awaitable, Callable
+from enum import StrEnum
+from typing import TYPE_CHECKING, Annotated, TypeVar
+
+import typer
+
+if TYPE_CHECKING:
+    from bke_operator.kube.client import Client
+
+T = TypeVar("T")
+
+
+class LogFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+class OutputFormat(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Kubeconfig = Annotated[
+    str | None, typer.Option(help="The kubeconfig file. Default: $KUBECONFIG, as for kubectl.")
+]
+Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
+Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace.")]
+Output = Annotated[OutputFormat, typer.Option("--output", "-o", help="How to print the result.")]
+Verbose = Annotated[
+    int,
+    typer.Option(
+        "--verbose", "-v", count=True, help="-v traces each reconcile, -vv each API call too."
+    ),
+]
+Logs = Annotated[LogFormat, typer.Option("--log-format", help="How to write log lines.")]
+
+
+def with_client(
+    kubeconfig: str | None, context: str | None, work: "Callable[[Client], Awaitable[T]]"
+) -> T:
+    """Log in, do the work and close the connection."""
+    import uvloop
+
+    from bke_operator.kube.client import Client
+    from bke_operator.kube.login import login
+
+    async def session() -> T:
+        async with Client(await login(kubeconfig, context)) as client:
+            return await work(client)
+
+    return uvloop.run(session())

@@ -1,0 +1,1 @@
+"""A thin Kubernetes client, and the parts that every control loop is made of."""

@@ -1,0 +1,233 @@
+"""JSON over HTTPS to one API server.
+
+Objects stay plain dictionaries: the generated client's models cost more CPU than the calls do.
+"""
+
+import logging
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import aiohttp
+import orjson
+
+from bke_operator import __version__
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object, key_of
+from bke_operator.api.errors import Error
+from bke_operator.kube.resources import Resource, resource_of
+
+log = logging.getLogger(__name__)
+
+REQUEST_SECONDS = 20
+WATCH_SECONDS = 30  # the server ends a watch after this long, so a hung one is noticed soon
+_METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
+
+
+class ApiError(Error):
+    """The API server refused a request or, with status 0, did not answer."""
+
+    def __init__(self, status: int, message: str, details: Object | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+        self.details = details or {}
+
+
+class NotFound(ApiError):
+    pass
+
+
+class Conflict(ApiError):
+    """The object exists already, or is no longer the one that the request was made for."""
+
+
+async def _anonymous() -> str:
+    return ""
+
+
+@dataclass(frozen=True)
+class Connection:
+    """Where an API server is, and how to prove who we are to it."""
+
+    server: str
+    tls: ssl.SSLContext
+    authorization: Callable[[], Awaitable[str]] = field(default=_anonymous, repr=False)
+    tls_server_name: str | None = None
+    proxy: str | None = None
+    namespace: str = ""  # the kubeconfig context's, if it has one
+
+
+class Client:
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=connection.tls, limit=100),
+            headers={"User-Agent": f"{names.OPERATOR}/{__version__}", "Accept-Encoding": ""},
+            cookie_jar=aiohttp.DummyCookieJar(),
+            proxy=connection.proxy,
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    async def get(self, resource: Resource, key: Key) -> Object | None:
+        """The live object. None means that it is absent, never that we could not ask."""
+        try:
+            return await self.request("GET", resource.path(*key))
+        except NotFound:
+            return None
+
+    async def get_metadata(self, resource: Resource, key: Key) -> Object | None:
+        """As `get`, but only the object's metadata."""
+        try:
+            found = await self.request("GET", resource.path(*key), Accept=_METADATA_ONLY)
+        except NotFound:
+            return None
+        return dict(found["metadata"])
+
+    async def pages(
+        self, resource: Resource, namespace: str = "", **selectors: str
+    ) -> AsyncIterator[Object]:
+        """A consistent list, in pieces so that a long one is never in memory as a whole."""
+        params = {"limit": "500", **selectors}
+        while True:
+            page = await self.request("GET", resource.path(namespace), None, params)
+            yield page
+            if not (rest := page["metadata"].get("continue")):
+                return
+            params["continue"] = rest
+
+    async def items(
+        self, resource: Resource, namespace: str = "", **selectors: str
+    ) -> list[Object]:
+        """All objects that match `labelSelector` and `fieldSelector`."""
+        pages = self.pages(resource, namespace, **selectors)
+        return [item async for page in pages for item in page["items"] or ()]
+
+    async def create(self, obj: Object, **params: str) -> Object:
+        path = resource_of(obj).path(obj["metadata"].get("namespace", ""))
+        return await self.request("POST", path, obj, params)
+
+    async def replace(self, resource: Resource, obj: Object, subresource: str = "") -> Object:
+        """Compare and swap: a Conflict unless the object's resourceVersion is still current."""
+        typed = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
+        return await self.request("PUT", resource.path(*key_of(obj), subresource), typed)
+
+    async def patch(
+        self,
+        resource: Resource,
+        key: Key,
+        patch: Object | list[Object],
+        subresource: str = "",
+        *,
+        strategic: bool = False,
+    ) -> Object:
+        """A merge patch, or for a list a JSON patch. A uid or resourceVersion in it is a fence."""
+        kind = "json" if isinstance(patch, list) else "strategic-merge" if strategic else "merge"
+        headers = {"Content-Type": f"application/{kind}-patch+json"}
+        return await self.request("PATCH", resource.path(*key, subresource), patch, None, **headers)
+
+    async def apply(self, obj: Object) -> Object:
+        """Server-side apply."""
+        params = {"fieldManager": names.OPERATOR, "force": "true"}
+        headers = {"Content-Type": "application/apply-patch+yaml"}
+        path = resource_of(obj).path(*key_of(obj))
+        return await self.request("PATCH", path, obj, params, **headers)
+
+    async def delete(
+        self, resource: Resource, key: Key, *, grace: int | None = None, **preconditions: str
+    ) -> None:
+        """Delete an object if it exists. A `uid` or `resourceVersion` must match."""
+        options = {"preconditions": preconditions or None, "gracePeriodSeconds": grace}
+        try:
+            await self.request("DELETE", resource.path(*key), options)
+        except NotFound:
+            return
+
+    async def watch(
+        self, resource: Resource, since: str, namespace: str = "", **selectors: str
+    ) -> AsyncIterator[Object]:
+        """Events after the resourceVersion `since`, until the server ends the stream."""
+        params = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": since}
+        params |= {"timeoutSeconds": str(WATCH_SECONDS), **selectors}
+        path = resource.path(namespace)
+        async with self._open("GET", path, None, params, {}, WATCH_SECONDS + 10) as response:
+            rest = b""
+            async for chunk in response.content.iter_any():
+                *lines, rest = (rest + chunk).split(b"\n")
+                for event in map(orjson.loads, lines):
+                    if event["type"] == "ERROR":
+                        raise _refusal(event["object"]["code"], event["object"])
+                    yield event
+
+    async def request(
+        self,
+        method: str,
+        path: str,
+        body: object = None,
+        params: dict[str, str] | None = None,
+        /,
+        **headers: str,
+    ) -> Object:
+        async with self._open(method, path, body, params, headers, REQUEST_SECONDS) as response:
+            answer: Object = orjson.loads(await response.read())
+            return answer
+
+    async def text(self, path: str) -> str:
+        """An endpoint that does not speak JSON, such as `/metrics`."""
+        async with self._open("GET", path, None, None, {}, REQUEST_SECONDS) as response:
+            return await response.text()
+
+    @asynccontextmanager
+    async def _open(
+        self,
+        method: str,
+        path: str,
+        body: object,
+        params: dict[str, str] | None,
+        headers: dict[str, str],
+        seconds: float,
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        server = self.connection.server
+        headers = {"Content-Type": "application/json", **headers}
+        if authorization := await self.connection.authorization():
+            headers["Authorization"] = authorization
+        try:
+            async with self._session.request(
+                method,
+                server + path,
+                params=params,
+                data=None if body is None else orjson.dumps(body),
+                headers=headers,
+                timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
+                server_hostname=self.connection.tls_server_name,
+                allow_redirects=False,
+            ) as response:
+                log.debug("%s %s: %d", method, path, response.status)  # never the body
+                if response.status >= 300:
+                    raise _refusal(response.status, _status(await response.read(), response.reason))
+                yield response
+        except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+            cause = str(error) or "timed out"
+            raise ApiError(0, f"the API server at {server} does not answer: {cause}") from error
+
+
+def _status(body: bytes, fallback: str | None) -> Any:
+    try:
+        status = orjson.loads(body)
+    except orjson.JSONDecodeError:
+        status = None
+    return status if isinstance(status, dict) else {"message": fallback}
+
+
+def _refusal(code: int, status: Object) -> ApiError:
+    kind = {404: NotFound, 409: Conflict}.get(code, ApiError)
+    return kind(code, status.get("message") or f"HTTP status {code}", status.get("details"))

@@ -1,0 +1,58 @@
+"""The kinds of object that we read or write."""
+
+from dataclasses import dataclass
+from urllib.parse import quote
+
+from bke_operator.api import names
+from bke_operator.api.base import Object
+
+
+@dataclass(frozen=True)
+class Resource:
+    api_version: str
+    kind: str
+    plural: str
+
+    def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
+        root = "/apis/" if "/" in self.api_version else "/api/"
+        scope = ("namespaces", namespace) if namespace else ()
+        parts = (quote(part, safe=":") for part in (*scope, self.plural, name, subresource) if part)
+        return "/".join((root + self.api_version, *parts))
+
+
+_ADMISSION = "admissionregistration.k8s.io/v1"
+_RBAC = "rbac.authorization.k8s.io/v1"
+
+BKE_NODES = Resource(names.API_VERSION, "BKENode", "bkenodes")
+BKE_CLUSTERS = Resource(names.API_VERSION, "BKECluster", "bkeclusters")
+STAGES = Resource("kwok.x-k8s.io/v1alpha1", "Stage", "stages")
+
+CONFIG_MAPS = Resource("v1", "ConfigMap", "configmaps")
+EVENTS = Resource("v1", "Event", "events")
+NAMESPACES = Resource("v1", "Namespace", "namespaces")
+NODES = Resource("v1", "Node", "nodes")
+PODS = Resource("v1", "Pod", "pods")
+SECRETS = Resource("v1", "Secret", "secrets")
+SERVICES = Resource("v1", "Service", "services")
+SERVICE_ACCOUNTS = Resource("v1", "ServiceAccount", "serviceaccounts")
+
+CRDS = Resource("apiextensions.k8s.io/v1", "CustomResourceDefinition", "customresourcedefinitions")
+DEPLOYMENTS = Resource("apps/v1", "Deployment", "deployments")
+DISRUPTION_BUDGETS = Resource("policy/v1", "PodDisruptionBudget", "poddisruptionbudgets")
+LEASES = Resource("coordination.k8s.io/v1", "Lease", "leases")
+MUTATING_WEBHOOKS = Resource(
+    _ADMISSION, "MutatingWebhookConfiguration", "mutatingwebhookconfigurations"
+)
+VALIDATING_WEBHOOKS = Resource(
+    _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
+)
+CLUSTER_ROLES = Resource(_RBAC, "ClusterRole", "clusterroles")
+CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindings")
+ROLES = Resource(_RBAC, "Role", "roles")
+ROLE_BINDINGS = Resource(_RBAC, "RoleBinding", "rolebindings")
+
+_BY_KIND = {known.kind: known for known in list(globals().values()) if isinstance(known, Resource)}
+
+
+def resource_of(obj: Object) -> Resource:
+    return _BY_KIND[obj["kind"]]

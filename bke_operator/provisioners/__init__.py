@@ -1,0 +1,1 @@
+"""What turns a plan into a worker: real hosts over SSH, or fake Nodes."""

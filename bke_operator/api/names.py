@@ -60,3 +60,4 @@ def digest(*parts: object) -> str:
 def owner_id(cluster_uid: str, namespace: str, name: str) -> str:
     """Who owns a host and its Node. No object's own UID is in it, so it outlives a restore."""
     return digest(cluster_uid, namespace, name)
+FAKE_KUBELET_VERSION = f"{GROUP}/kubelet-version"

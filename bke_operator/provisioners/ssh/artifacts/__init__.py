@@ -1,0 +1,5 @@
+"""The files that a host needs: where they come from, and the proof that they are the right ones."""
+
+from bke_operator.provisioners.ssh.artifacts.model import ALL, Artifact, Component, Wanted
+
+__all__ = ["ALL", "Artifact", "Component", "Wanted"]

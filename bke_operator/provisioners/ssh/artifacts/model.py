@@ -1,0 +1,49 @@
+"""What a caller asks the store for, and what it gets."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+
+from bke_operator.api.cluster import ClusterSpec
+
+
+class Component(StrEnum):
+    KUBELET = "kubelet"
+    KUBEADM = "kubeadm"
+    RUNC = "runc"
+    CONTAINERD = "containerd"
+    CNI = "cni"
+    IMAGE = "image"
+
+
+ALL = tuple(Component)
+ARCHES = ("amd64", "arm64")
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """The host that the files are for."""
+
+    spec: ClusterSpec
+    kubernetes_version: str
+    arch: str
+    repo_login: tuple[str, str] | None = field(default=None, repr=False)
+    """The user name and password of httpRepo."""
+    repo_ca: str = ""
+    """The CA of httpRepo's certificate, as PEM."""
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """A verified file on the operator's disk."""
+
+    component: Component
+    version: str
+    path: Path
+    sha256: str
+    size: int
+    members: tuple[str, ...]
+    """For containerd and the CNI plugins: the archive's regular files to install, spelled as tar
+    lists them. Their base names differ, so they can be extracted into one folder."""
+    installed_size: int
+    """Bytes on the host once unpacked."""

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from bke_operator import __version__
+from bke_operator.cli.simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -22,3 +23,6 @@ def root(
     ] = False,
 ) -> None:
     """Turn bare Linux hosts into workers of a kubeadm cluster."""
+
+
+app.command()(simulate)

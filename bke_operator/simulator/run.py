@@ -1,0 +1,45 @@
+"""Wires the simulator's loops together and runs them."""
+
+import asyncio
+import logging
+import signal
+from contextlib import suppress
+
+from bke_operator.kube.cache import Cache
+from bke_operator.kube.client import Client
+from bke_operator.kube.resources import NODES
+from bke_operator.simulator.leases import Leases
+from bke_operator.simulator.nodes import Nodes, fake_node
+from bke_operator.simulator.stages import Stages
+
+log = logging.getLogger(__name__)
+
+WORKERS = 8  # for each queue, so that a flood of Pods cannot delay a Lease
+STAGE_LIST_SECONDS = 2
+
+
+async def run(client: Client, lease_seconds: int) -> None:
+    """Simulate until SIGTERM or SIGINT. The Leases are left to run out, or for a restart."""
+    work = asyncio.create_task(simulate(client, lease_seconds))
+    for number in (signal.SIGTERM, signal.SIGINT):
+        asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+    with suppress(asyncio.CancelledError):
+        await work
+    log.info("stopped")
+
+
+async def simulate(client: Client, lease_seconds: int) -> None:
+    node_cache = Cache(client, NODES, fake_node)
+    leases, stages = Leases(client, node_cache, lease_seconds), Stages(client)
+    nodes = Nodes(client, node_cache, leases, stages)
+    needed = (node_cache, leases.cache)
+    async with asyncio.TaskGroup() as group:
+        for cache in (*needed, stages.cache):
+            group.create_task(cache.run())
+        for cache in needed:
+            await cache.synced.wait()
+        with suppress(TimeoutError):  # without the CRD there are no Stages, until it comes
+            await asyncio.wait_for(stages.cache.synced.wait(), STAGE_LIST_SECONDS)
+        log.info("simulating the fake Nodes of %s", client.connection.server)
+        for loop in (leases, nodes, stages):
+            group.create_task(loop.queue.run(loop.reconcile, WORKERS))

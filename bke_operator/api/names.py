@@ -14,6 +14,12 @@ SYSTEM_NAMESPACE = "bke-system"
 KEY_SECRET = "bke-operator-key"
 WEBHOOK_SECRET = "bke-operator-webhook"
 APP_LABEL = "app.kubernetes.io/name"
+PART_OF_LABEL = "app.kubernetes.io/part-of"
+
+# The ids of kopf's admission handlers. Each is served at the path of the same name.
+DEFAULT_NODE_WEBHOOK = "default-bkenode"
+VALIDATE_NODE_WEBHOOK = "validate-bkenode"
+VALIDATE_CLUSTER_WEBHOOK = "validate-bkecluster"
 
 # Set by users.
 CLUSTER_LABEL = "cluster.x-k8s.io/cluster-name"

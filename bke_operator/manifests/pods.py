@@ -1,0 +1,168 @@
+"""The namespace, and what runs in it."""
+
+from dataclasses import dataclass
+
+from bke_operator import __version__
+from bke_operator.api import names
+from bke_operator.api.base import Object
+from bke_operator.kube.resources import DEPLOYMENTS, DISRUPTION_BUDGETS, NAMESPACES, SERVICES
+from bke_operator.manifests.objects import manifest
+
+_USER_ID = 65532  # as in the Dockerfile
+_BUNDLE_PATH = "/bundle"
+_CACHE_PATH = "/cache"
+_WEBHOOK_PORT, _HEALTH_PORT = 9443, 8080
+
+
+@dataclass(frozen=True)
+class Options:
+    """What may differ between installations. The defaults are what `deploy/` holds."""
+
+    image: str = f"{names.OPERATOR}:{__version__}"
+    test_mode: bool = False
+    pull_secret: str = ""
+    bundle_claim: str = ""
+    bundle_host_path: str = ""
+    migrate_bke_passwords: bool = False
+
+    @property
+    def bundle_volume(self) -> Object | None:
+        if self.bundle_claim:
+            return {"persistentVolumeClaim": {"claimName": self.bundle_claim, "readOnly": True}}
+        if self.bundle_host_path:
+            return {"hostPath": {"path": self.bundle_host_path, "type": "Directory"}}
+        return None
+
+
+def namespace(options: Options) -> Object:
+    obj = manifest(NAMESPACES, names.SYSTEM_NAMESPACE)
+    profile = "privileged" if options.bundle_host_path else "restricted"  # no other has hostPath
+    obj["metadata"]["labels"]["pod-security.kubernetes.io/enforce"] = profile
+    return obj
+
+
+def operator_objects(options: Options) -> list[Object]:
+    selector = {names.APP_LABEL: names.OPERATOR}
+    ports = [
+        {"name": "webhook", "port": 443, "targetPort": "webhook"},
+        {"name": "metrics", "port": _HEALTH_PORT, "targetPort": "metrics"},
+    ]
+    service = {"selector": selector, "ports": ports}
+    budget = {
+        "selector": {"matchLabels": selector},
+        "maxUnavailable": 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return [
+        manifest(SERVICES, names.OPERATOR, names.SYSTEM_NAMESPACE, spec=service),
+        _operator(options),
+        manifest(DISRUPTION_BUDGETS, names.OPERATOR, names.SYSTEM_NAMESPACE, spec=budget),
+    ]
+
+
+def simulator(options: Options) -> Object:
+    pod = _pod(names.SIMULATOR, options, {"args": ["simulate"]}, {})
+    return _deployment(names.SIMULATOR, pod, replicas=1, strategy={"type": "Recreate"})
+
+
+def _operator(options: Options) -> Object:
+    args = ["run", "--listen=0.0.0.0", "--identity=$(POD_NAME)", f"--cache-dir={_CACHE_PATH}"]
+    volumes: dict[str, Object] = {_CACHE_PATH: {"emptyDir": {}}}
+    if options.test_mode:
+        args.append("--test-mode")
+    if options.migrate_bke_passwords:
+        args.append("--migrate-bke-passwords")
+    if options.bundle_volume:
+        args.append(f"--bundle={_BUNDLE_PATH}")
+        volumes[_BUNDLE_PATH] = options.bundle_volume
+    container = {
+        "args": args,
+        "ports": [
+            {"name": "webhook", "containerPort": _WEBHOOK_PORT},
+            {"name": "metrics", "containerPort": _HEALTH_PORT},
+        ],
+        "startupProbe": _probe("/healthz", period=1, failures=300),
+        "livenessProbe": _probe("/healthz", period=10, failures=6),
+        "readinessProbe": _probe("/readyz", period=2, failures=3),
+        # Keep answering until the API server has heard that this Pod left the Service.
+        "lifecycle": {"preStop": {"exec": {"command": ["sleep", "5"]}}},
+    }
+    pod = _pod(names.OPERATOR, options, container, volumes)
+    apart = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": {names.APP_LABEL: names.OPERATOR}},
+    }
+    pod["affinity"]["podAntiAffinity"] = {
+        "preferredDuringSchedulingIgnoredDuringExecution": [
+            {"weight": 100, "podAffinityTerm": apart}
+        ]
+    }
+    strategy = {"type": "RollingUpdate", "rollingUpdate": {"maxUnavailable": 0, "maxSurge": 1}}
+    return _deployment(names.OPERATOR, pod, replicas=2, strategy=strategy)
+
+
+def _probe(path: str, period: int, failures: int) -> Object:
+    return {
+        "httpGet": {"path": path, "port": "metrics"},
+        "periodSeconds": period,
+        "timeoutSeconds": 5,
+        "failureThreshold": failures,
+    }
+
+
+def _pod(name: str, options: Options, container: Object, volumes: dict[str, Object]) -> Object:
+    volumes = {"/tmp": {"emptyDir": {}}, **volumes}
+    common = {
+        "env": [
+            {"name": "USER", "value": name},  # the uid has no entry in /etc/passwd
+            {"name": "POD_NAME", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        ],
+        "resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}},
+        "volumeMounts": [
+            {"name": path[1:], "mountPath": path, "readOnly": "emptyDir" not in source}
+            for path, source in volumes.items()
+        ],
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "readOnlyRootFilesystem": True,
+            "capabilities": {"drop": ["ALL"]},
+        },
+    }
+    # A fake Node reports its Pods as running and runs nothing, and may be without its taint.
+    real = {"matchExpressions": [{"key": "type", "operator": "NotIn", "values": ["kwok"]}]}
+    return {
+        "serviceAccountName": name,
+        **({"imagePullSecrets": [{"name": options.pull_secret}]} if options.pull_secret else {}),
+        "priorityClassName": "system-cluster-critical",
+        "dnsPolicy": "Default",  # a cluster that has no worker yet may have no DNS
+        "enableServiceLinks": False,
+        "tolerations": [
+            {"key": role, "operator": "Exists", "effect": "NoSchedule"}
+            for role in names.CONTROL_PLANE_LABELS
+        ],
+        "affinity": {
+            "nodeAffinity": {
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [real]}
+            }
+        },
+        "securityContext": {
+            "runAsNonRoot": True,
+            "runAsUser": _USER_ID,
+            "runAsGroup": _USER_ID,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        },
+        "containers": [{"name": name, "image": options.image, **container, **common}],
+        "volumes": [{"name": path[1:], **source} for path, source in volumes.items()],
+    }
+
+
+def _deployment(name: str, pod: Object, replicas: int, strategy: Object) -> Object:
+    labels = {names.APP_LABEL: name}
+    spec = {
+        "replicas": replicas,
+        "strategy": strategy,
+        "selector": {"matchLabels": labels},
+        "template": {"metadata": {"labels": labels}, "spec": pod},
+    }
+    return manifest(DEPLOYMENTS, name, names.SYSTEM_NAMESPACE, spec=spec)

@@ -1,0 +1,119 @@
+"""Who may do what: the operator, the simulator, and the operator in a workload cluster."""
+
+from collections.abc import Iterable
+
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object
+from bke_operator.kube import resources
+from bke_operator.manifests.objects import manifest
+from bke_operator.workload import joinability
+
+_READ = "get list watch"
+_RBAC = "rbac.authorization.k8s.io"
+
+WORKLOAD_ACCOUNT = Key("kube-system", "bke-operator-workload")
+
+
+def operator_rbac() -> list[Object]:
+    account = Key(names.SYSTEM_NAMESPACE, names.OPERATOR)
+    crds = [f"{plural}.{names.GROUP}" for plural in ("bkeclusters", "bkenodes")]
+    everywhere = [
+        _rule(names.GROUP, "bkeclusters bkenodes", f"{_READ} patch"),
+        _rule(names.GROUP, "bkeclusters/status bkenodes/status", "patch"),
+        _rule("", "secrets", _READ),  # credentials and kubeconfigs; RBAC cannot select by label
+        _rule("", "configmaps namespaces", "get"),
+        _rule("", "events", "create"),
+        _rule("apiextensions.k8s.io", "customresourcedefinitions", "get", crds),
+        _rule(
+            "admissionregistration.k8s.io",
+            "mutatingwebhookconfigurations validatingwebhookconfigurations",
+            "get patch",
+            [names.OPERATOR],
+        ),
+    ]
+    at_home = [
+        _rule("coordination.k8s.io", "leases", f"{_READ} create update delete"),
+        _rule("", "secrets", "create"),  # RBAC cannot limit a create by name
+        _rule("", "secrets", "update patch", [names.KEY_SECRET, names.WEBHOOK_SECRET]),
+    ]
+    return [
+        _account(account),
+        *_grant(account, everywhere),
+        *_grant(account, at_home, names.SYSTEM_NAMESPACE),
+    ]
+
+
+def simulator_rbac() -> list[Object]:
+    account = Key(names.SYSTEM_NAMESPACE, names.SIMULATOR)
+    everywhere = [
+        _rule("", "nodes pods", f"{_READ} patch delete"),
+        _rule("", "nodes/status pods/status", "update patch"),
+        _rule("", "events", "create"),
+        _rule("kwok.x-k8s.io", "stages", _READ),
+        _rule("kwok.x-k8s.io", "stages/status", "patch"),
+        _rule("kwok.x-k8s.io", "stages/status", "patch"),
+    ]
+    leases = [_rule("coordination.k8s.io", "leases", f"{_READ} create update patch")]
+    return [
+        _account(account),
+        *_grant(account, everywhere),
+        *_grant(account, leases, "kube-node-lease"),
+    ]
+
+
+def workload_rbac(fake_nodes: bool) -> list[Object]:
+    """The account whose token `connect` puts into a cluster's kubeconfig Secret."""
+
+    def surveyed(namespace: str, keys: Iterable[Key]) -> list[str]:
+        return [key.name for key in keys if key.namespace == namespace]
+
+    def survey(namespace: str) -> list[Object]:
+        return [
+            _rule("", "configmaps", "get", surveyed(namespace, joinability.CONFIG_MAP_KEYS)),
+            _rule(_RBAC, "rolebindings", "get", surveyed(namespace, joinability.BINDING_KEYS)),
+        ]
+
+    everywhere = [
+        _rule("", "nodes", f"{_READ} patch delete"),
+        _rule("", "pods", "list delete"),
+        _rule("", "pods/eviction", "create"),
+        _rule("policy", "poddisruptionbudgets", "list"),
+        _rule("apps", "daemonsets", "get"),
+        _rule("storage.k8s.io", "volumeattachments", "list"),
+        _rule("", "namespaces", "get", ["kube-system"]),
+        _rule(_RBAC, "clusterrolebindings", "get", surveyed("", joinability.BINDING_KEYS)),
+    ]
+    tokens = _rule("", "secrets", "create delete")
+    objects = [
+        _account(WORKLOAD_ACCOUNT),
+        *_grant(WORKLOAD_ACCOUNT, everywhere),
+        *_grant(WORKLOAD_ACCOUNT, [tokens, *survey("kube-system")], "kube-system"),
+        *_grant(WORKLOAD_ACCOUNT, survey("kube-public"), "kube-public"),
+    ]
+    if fake_nodes:  # a real Node is created by its kubelet
+        objects += _grant(WORKLOAD_ACCOUNT, [_rule("", "nodes", "create")], suffix="-fake-nodes")
+    return objects
+
+
+def _rule(group: str, plurals: str, verbs: str, only: list[str] | None = None) -> Object:
+    named = {} if only is None else {"resourceNames": only}
+    return {"apiGroups": [group], "resources": plurals.split(), **named, "verbs": verbs.split()}
+
+
+def _account(account: Key) -> Object:
+    return manifest(resources.SERVICE_ACCOUNTS, account.name, account.namespace)
+
+
+def _grant(
+    account: Key, rules: list[Object], namespace: str = "", suffix: str = ""
+) -> list[Object]:
+    """A role and its binding, in one namespace or else in all."""
+    name = account.name + suffix
+    role = resources.ROLES if namespace else resources.CLUSTER_ROLES
+    binding = resources.ROLE_BINDINGS if namespace else resources.CLUSTER_ROLE_BINDINGS
+    reference = {"apiGroup": _RBAC, "kind": role.kind, "name": name}
+    subject = {"kind": "ServiceAccount", **account._asdict()}
+    return [
+        manifest(role, name, namespace, rules=rules),
+        manifest(binding, name, namespace, roleRef=reference, subjects=[subject]),
+    ]

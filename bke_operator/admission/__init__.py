@@ -1,0 +1,1 @@
+"""What may be stored. The rules are pure functions; `review` adds what needs the cluster."""

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from bke_operator import __version__
+from bke_operator.cli.connect import connect
 from bke_operator.cli.simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -25,4 +26,5 @@ def root(
     """Turn bare Linux hosts into workers of a kubeadm cluster."""
 
 
+app.command()(connect)
 app.command()(simulate)

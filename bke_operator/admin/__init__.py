@@ -1,0 +1,1 @@
+"""What an administrator does from outside: install, connect, check and watch."""

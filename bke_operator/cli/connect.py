@@ -1,0 +1,100 @@
+"""`bke-operator connect`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from bke_operator.api import names
+from bke_operator.api.errors import Error
+from bke_operator.cli.options import Context, Kubeconfig, with_client
+
+if TYPE_CHECKING:
+    from bke_operator.api.base import Key
+    from bke_operator.kube.client import Client
+
+
+def connect(
+    name: Annotated[str, typer.Argument(help="The BKECluster's name.")],
+    workload_kubeconfig: Annotated[
+        str | None,
+        typer.Option(help="An admin's kubeconfig of the cluster. Default: the operator's cluster."),
+    ] = None,
+    workload_context: Annotated[
+        str | None, typer.Option(help="The cluster's context in that kubeconfig.")
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option("--namespace", "-n", help="The BKECluster's namespace. Default: NAME."),
+    ] = None,
+    server: Annotated[
+        str, typer.Option(help="The URL at which the operator reaches it. Default: cluster-info's.")
+    ] = "",
+    fake_nodes: Annotated[
+        bool,
+        typer.Option("--fake-nodes", help="Allow creating Nodes. Default: only in test mode."),
+    ] = False,
+    print_workers: Annotated[
+        bool,
+        typer.Option(
+            "--print-workers", help="Change nothing; print BKENodes that adopt present workers."
+        ),
+    ] = False,
+    wait: Annotated[bool, typer.Option(help="Wait until workers can join.")] = True,
+    timeout: Annotated[float, typer.Option(min=0, help="How many seconds to wait.")] = 60,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Let the operator add workers to a cluster."""
+    from bke_operator.admin import connect as connecting
+    from bke_operator.api.base import Key
+    from bke_operator.kube.client import Client
+    from bke_operator.kube.login import login
+
+    key = Key(namespace or name, name)
+
+    async def work(management: Client) -> None:
+        connection = management.connection
+        if workload_kubeconfig or workload_context:
+            connection = await login(workload_kubeconfig or kubeconfig, workload_context)
+        async with Client(connection) as workload:
+            if print_workers:
+                await connecting.require_installation(management)
+                await _print_workers(management, workload, key)
+                return
+            done = await connecting.connect(
+                management, workload, key, server=server, fake_nodes=fake_nodes
+            )
+        reached = f"at {done.server}" if done.server else "through its present kubeconfig Secret"
+        typer.echo(f"BKECluster {key} stands for the {done.survey.version} cluster {reached}.")
+        if done.survey.missing:
+            problem = "\n  ".join(("workers cannot join it yet:", *done.survey.missing))
+            if wait:
+                raise Error(problem)
+            typer.echo(f"warning: {problem}", err=True)
+        elif wait:
+            await connecting.wait_until_joinable(management, key, timeout)
+            typer.echo(
+                f"Workers can join. Apply BKENodes in namespace {key.namespace}, "
+                f"labelled {names.CLUSTER_LABEL}={name}."
+            )
+
+    with_client(kubeconfig, context, work)
+
+
+async def _print_workers(management: "Client", workload: "Client", cluster: "Key") -> None:
+    from bke_operator.admin.workers import adoption_manifests, credentials_secret
+    from bke_operator.manifests.objects import to_yaml
+
+    manifests, without_address = await adoption_manifests(management, workload, cluster)
+    for name in without_address:
+        typer.echo(f"warning: Node {name} is left out: it has no internal IPv4 address", err=True)
+    if not manifests:
+        typer.echo("There is no worker to adopt.", err=True)
+        return
+    kubectl, secret = f"kubectl -n {cluster.namespace}", credentials_secret(cluster)
+    typer.echo(
+        "# These log in as root, with this Secret:\n"
+        f"#   {kubectl} create secret generic {secret} --from-file=ssh-privatekey=KEY_FILE\n"
+        f"#   {kubectl} label secret {secret} {names.CREDENTIALS_LABEL}=true"
+    )
+    typer.echo(to_yaml(manifests), nl=False)

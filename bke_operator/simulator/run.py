@@ -10,6 +10,7 @@ from bke_operator.kube.client import Client
 from bke_operator.kube.resources import NODES
 from bke_operator.simulator.leases import Leases
 from bke_operator.simulator.nodes import Nodes, fake_node
+from bke_operator.simulator.pods import Pods
 from bke_operator.simulator.stages import Stages
 
 log = logging.getLogger(__name__)
@@ -32,7 +33,8 @@ async def simulate(client: Client, lease_seconds: int) -> None:
     node_cache = Cache(client, NODES, fake_node)
     leases, stages = Leases(client, node_cache, lease_seconds), Stages(client)
     nodes = Nodes(client, node_cache, leases, stages)
-    needed = (node_cache, leases.cache)
+    pods = Pods(client, node_cache, leases, stages)
+    needed = (node_cache, leases.cache, pods.cache)
     async with asyncio.TaskGroup() as group:
         for cache in (*needed, stages.cache):
             group.create_task(cache.run())
@@ -41,5 +43,5 @@ async def simulate(client: Client, lease_seconds: int) -> None:
         with suppress(TimeoutError):  # without the CRD there are no Stages, until it comes
             await asyncio.wait_for(stages.cache.synced.wait(), STAGE_LIST_SECONDS)
         log.info("simulating the fake Nodes of %s", client.connection.server)
-        for loop in (leases, nodes, stages):
+        for loop in (leases, nodes, pods, stages):
             group.create_task(loop.queue.run(loop.reconcile, WORKERS))

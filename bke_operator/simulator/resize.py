@@ -1,0 +1,75 @@
+"""Which in-place resizes a Node has room for, decided as a kubelet decides it."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from bke_operator.api import resources
+from bke_operator.api.base import Key, Object, key_of
+from bke_operator.api.resources import DEFERRED, INFEASIBLE, RESIZE_PENDING, Amounts
+from bke_operator.simulator.status import condition_of
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The reason and message of a PodResizePending condition."""
+
+    reason: str
+    message: str
+
+
+def wants_resize(pod: Object) -> bool:
+    if resources.is_finished(pod) or "deletionTimestamp" in pod["metadata"]:
+        return False
+    return any(resized(pod, container) for container in resources.lasting_containers(pod))
+
+
+def resized(pod: Object, container: Object) -> list[str]:
+    """The resources in which a container's spec has moved away from what it runs with."""
+    actual = resources.container_status(pod, container["name"]).get("resources")
+    return [] if actual is None else resources.differing(container.get("resources", {}), actual)
+
+
+def refusals(allocatable: Amounts, pods: Iterable[Object]) -> dict[Key, Refusal]:
+    """Try the resizes of one Node's Pods in turn. Those that are not in the result fit."""
+    pods = list(pods)
+    used = resources.total(map(resources.allocated, pods))
+    refused = {}
+    for pod in sorted(filter(wants_resize, pods), key=_turn):
+        wanted, others = resources.desired(pod), used.minus(resources.allocated(pod))
+        if refusal := _refusal(wanted, others, allocatable) if _grows(pod) else None:
+            refused[key_of(pod)] = refusal
+        else:
+            used = resources.total([others, wanted])
+    return refused
+
+
+def _grows(pod: Object) -> bool:
+    return bool(resources.desired(pod).above(resources.allocated(pod)))
+
+
+def _turn(pod: Object) -> tuple[object, ...]:
+    """No increase, then higher priority, then Guaranteed, then the longest wait."""
+    waiting_since = condition_of(pod["status"], RESIZE_PENDING).get("lastTransitionTime")
+    return (
+        _grows(pod),
+        -pod["spec"].get("priority", 0),
+        pod["status"].get("qosClass") != "Guaranteed",
+        waiting_since is None,
+        waiting_since or "",
+        key_of(pod),
+    )
+
+
+def _refusal(wanted: Amounts, used: Amounts, allocatable: Amounts) -> Refusal | None:
+    """In the kubelet's words, which people search for. It names memory first, then CPU first."""
+
+    def figures(name: str, **amounts: Amounts) -> str:
+        return ", ".join([name, *(f"{k}: {getattr(v, name)}" for k, v in amounts.items())])
+
+    if short := wanted.above(allocatable):
+        detail = figures(short[-1], requested=wanted, capacity=allocatable)
+        return Refusal(INFEASIBLE, f"Node didn't have enough capacity: {detail}")
+    if short := [name for name in wanted.above(allocatable.minus(used)) if getattr(wanted, name)]:
+        detail = figures(short[0], requested=wanted, used=used, capacity=allocatable)
+        return Refusal(DEFERRED, f"Node didn't have enough resource: {detail}")
+    return None

@@ -61,6 +61,11 @@ def total(amounts: Iterable[Amounts]) -> Amounts:
     return Amounts(*map(sum, zip(Amounts(), *amounts, strict=True)))
 
 
+def condition_of(status: Object, kind: str) -> Object:
+    """A Pod's or a Node's condition of that type; empty if there is none."""
+    return next((found for found in status.get("conditions", ()) if found["type"] == kind), {})
+
+
 def is_finished(pod: Object) -> bool:
     return pod["status"].get("phase") in ("Succeeded", "Failed")
 
@@ -86,6 +91,12 @@ def differing(wanted: Object, actual: Object) -> list[str]:
     """The resources whose request or limit is not the same in two containers' `resources`."""
     pairs = [(Amounts.of(wanted.get(k)), Amounts.of(actual.get(k))) for k in ("requests", "limits")]
     return [n for n in Amounts._fields if any(getattr(a, n) != getattr(b, n) for a, b in pairs)]
+
+
+def restarts_for(container: Object) -> set[str]:
+    """The resources that the container's `resizePolicy` changes only by a restart."""
+    policies = container.get("resizePolicy", ())
+    return {p["resourceName"] for p in policies if p["restartPolicy"] == "RestartContainer"}
 
 
 def desired(pod: Object) -> Amounts:

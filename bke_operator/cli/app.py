@@ -6,6 +6,7 @@ import typer
 
 from bke_operator import __version__
 from bke_operator.cli.connect import connect
+from bke_operator.cli.explain_resize import explain_resize
 from bke_operator.cli.simulate import simulate
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -28,3 +29,4 @@ def root(
 
 app.command()(connect)
 app.command()(simulate)
+app.command()(explain_resize)

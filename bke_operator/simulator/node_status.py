@@ -5,7 +5,8 @@ from ipaddress import IPv4Network
 
 from bke_operator.api import names
 from bke_operator.api.base import Object, timestamp
-from bke_operator.simulator.status import condition_of, dated, merged, staged
+from bke_operator.api.resources import condition_of
+from bke_operator.simulator.status import dated, merged, staged
 
 _CAPACITY = {"cpu": "32", "memory": "256Gi", "pods": "110"}
 _ADDRESSES = IPv4Network("198.18.0.0/15")  # set aside for benchmarks, so it leads nowhere

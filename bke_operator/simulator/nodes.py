@@ -4,6 +4,7 @@ import logging
 from datetime import UTC, datetime
 
 from bke_operator.api.base import Key, Object
+from bke_operator.api.resources import condition_of
 from bke_operator.kube.cache import Cache
 from bke_operator.kube.client import Client
 from bke_operator.kube.queue import Queue
@@ -11,7 +12,7 @@ from bke_operator.kube.resources import NODES
 from bke_operator.simulator.leases import Leases
 from bke_operator.simulator.node_status import is_fake, node_status
 from bke_operator.simulator.stages import Stages
-from bke_operator.simulator.status import changes, condition_of
+from bke_operator.simulator.status import changes
 from bke_operator.telemetry import subject
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from datetime import datetime
 
 from bke_operator.api import names, resources
 from bke_operator.api.base import Object, timestamp
-from bke_operator.api.resources import RESIZE_PENDING
+from bke_operator.api.resources import RESIZE_PENDING, condition_of
 from bke_operator.simulator.resize import Refusal, resized
-from bke_operator.simulator.status import condition_of, dated, is_true, merged, staged
+from bke_operator.simulator.status import dated, is_true, merged, staged
 
 
 @dataclass(frozen=True)
@@ -69,7 +69,8 @@ def _container(pod: Object, container: Object, situation: Situation, *, lasts: b
     if not (situation.refusal and "resources" in before):
         wanted = container.get("resources", {})
         report |= {"resources": wanted, "allocatedResources": wanted.get("requests", {})}
-        if "running" in state and not situation.finished and _must_restart(pod, container):
+        must_restart = resources.restarts_for(container).intersection(resized(pod, container))
+        if must_restart and "running" in state and not situation.finished:
             report["lastState"] = _terminated(state, 0, now)
             state, restarts = {}, restarts + 1
 
@@ -87,14 +88,6 @@ def _container(pod: Object, container: Object, situation: Situation, *, lasts: b
         "restartCount": restarts,
         "containerID": "" if "waiting" in state else f"{names.SIMULATOR}://{identity}",
     }
-
-
-def _must_restart(pod: Object, container: Object) -> bool:
-    changed = resized(pod, container)
-    return any(
-        policy["resourceName"] in changed and policy["restartPolicy"] == "RestartContainer"
-        for policy in container.get("resizePolicy", ())
-    )
 
 
 def _terminated(state: Object, code: int, now: str) -> Object:

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 from bke_operator.api import resources
 from bke_operator.api.base import Key, Object, key_of
-from bke_operator.api.resources import RESIZE_PENDING, Amounts
+from bke_operator.api.resources import RESIZE_PENDING, Amounts, condition_of
 from bke_operator.kube.cache import Cache
 from bke_operator.kube.client import Client
 from bke_operator.kube.queue import Queue
@@ -18,7 +18,7 @@ from bke_operator.simulator.node_status import internal_ip
 from bke_operator.simulator.pod_status import Situation, next_phase, pod_status
 from bke_operator.simulator.resize import Refusal, refusals, wants_resize
 from bke_operator.simulator.stages import Cue, Stages
-from bke_operator.simulator.status import changes, condition_of, is_true
+from bke_operator.simulator.status import changes, is_true
 from bke_operator.telemetry import subject
 
 log = logging.getLogger(__name__)

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from bke_operator.api import resources
 from bke_operator.api.base import Key, Object, key_of
-from bke_operator.api.resources import DEFERRED, INFEASIBLE, RESIZE_PENDING, Amounts
-from bke_operator.simulator.status import condition_of
+from bke_operator.api.resources import DEFERRED, INFEASIBLE, RESIZE_PENDING, Amounts, condition_of
 
 
 @dataclass(frozen=True)

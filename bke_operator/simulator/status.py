@@ -4,13 +4,9 @@ from datetime import datetime
 from typing import Any
 
 from bke_operator.api.base import Object, timestamp
+from bke_operator.api.resources import condition_of
 
 _LISTS_BY_TYPE = ("conditions", "addresses")
-
-
-def condition_of(status: Object, kind: str) -> Object:
-    """The condition of that type; empty if there is none."""
-    return next((found for found in status.get("conditions", ()) if found["type"] == kind), {})
 
 
 def is_true(status: Object, kind: str) -> bool:

@@ -41,7 +41,7 @@ class Index(Model):
     files: tuple[Entry, ...]
 
 
-def read(bundle: Path) -> tuple[Entry, ...]:
+def read_index(bundle: Path) -> tuple[Entry, ...]:
     """The bundle's files, in the order in which they were added."""
     path = bundle / INDEX
     try:
@@ -81,7 +81,7 @@ def add_file(
     )
     bundle.mkdir(parents=True, exist_ok=True)
     with _locked(bundle):
-        before = read(bundle) if (bundle / INDEX).exists() else ()
+        before = read_index(bundle) if (bundle / INDEX).exists() else ()
         after = (*(old for old in before if old.identity != entry.identity), entry)
         _place(source, bundle / entry.file)
         _write(bundle, after)

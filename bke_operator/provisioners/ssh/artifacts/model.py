@@ -29,8 +29,8 @@ class Wanted:
     arch: str
     repo_login: tuple[str, str] | None = field(default=None, repr=False)
     """The user name and password of httpRepo."""
-    repo_ca: str = ""
-    """The CA of httpRepo's certificate, as PEM."""
+    static_containerd: bool = False
+    """Of the official builds of containerd take the static one, for a glibc older than 2.35."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ class Artifact:
 
     component: Component
     version: str
+    """Empty if the source does not tell, as httpRepo does not for runc."""
     path: Path
     sha256: str
     size: int
@@ -46,4 +47,4 @@ class Artifact:
     """For containerd and the CNI plugins: the archive's regular files to install, spelled as tar
     lists them. Their base names differ, so they can be extracted into one folder."""
     installed_size: int
-    """Bytes on the host once unpacked."""
+    """Bytes on the host once unpacked. For images it is an estimate."""

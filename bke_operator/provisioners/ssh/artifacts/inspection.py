@@ -1,0 +1,169 @@
+"""Whether a file is what it should be. Everything here blocks, so it runs in a thread.
+
+A digest proves that a file is the one its source meant. Looking inside also finds what was
+wrong at the source: an error page, half a binary, or a build for another processor.
+"""
+
+import gzip
+import hashlib
+import json
+import posixpath
+import re
+import struct
+import tarfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from bke_operator.provisioners.ssh.artifacts.model import Artifact, Component
+
+MAX_UNPACKED = 4 << 30
+MAX_MEMBERS = 10_000
+
+_HEAD = 4096  # enough for an ELF header and its program headers
+_ELF, _GZIP, _ZSTD = b"\x7fELF", b"\x1f\x8b", b"\x28\xb5\x2f\xfd"
+_MACHINES = {62: "amd64", 183: "arm64", 3: "386", 40: "arm", 21: "ppc64", 22: "s390x"}
+_CONTAINERD_NEEDS = ("containerd", "containerd-shim-runc-v2", "ctr")
+_CONTAINERD_PROGRAM = re.compile(r"(.*/s?bin/|s?bin/)?(containerd|containerd-shim[^/]*|ctr)")
+_HARMLESS_NAME = re.compile(r"(\./)?(\w[\w.+-]*/)*\w[\w.+-]*", re.ASCII)
+
+
+class Defect(Exception):
+    """What is wrong with a file's content, as a clause."""
+
+
+class WrongDigest(Defect):
+    """The content is not the one that was published or pinned."""
+
+
+class Images(NamedTuple):
+    arches: frozenset[str]
+    installed_size: int
+
+
+def examine(
+    path: Path, component: Component, version: str, arch: str, sha256: str | None
+) -> Artifact:
+    """Describe the file, or raise `Defect`."""
+    with path.open("rb") as stream:
+        head = stream.read(_HEAD)
+        stream.seek(0)
+        digest = hashlib.file_digest(stream, "sha256").hexdigest()
+        size = stream.tell()
+    if sha256 and digest != sha256:
+        got = f"a web page of {size} bytes" if _is_web_page(head) else f"{size} bytes"
+        raise WrongDigest(f"got {got} with SHA-256 {digest}, wanted {sha256}")
+    if _is_web_page(head):
+        raise Defect("it is a web page")
+
+    members: tuple[str, ...] = ()
+    installed_size = size
+    if component in (Component.CONTAINERD, Component.CNI):
+        programs = _programs(path, component, arch)
+        members = tuple(program.name for program in programs)
+        installed_size = sum(program.size for program in programs)
+    elif component is Component.IMAGE:
+        arches, installed_size = images_in(path)
+        if arches and arch not in arches:
+            raise Defect(f"its images are for {', '.join(sorted(arches))}, not {arch}")
+    else:
+        _check_program("it", head, size, arch)
+    return Artifact(component, version, path, digest, size, members, installed_size)
+
+
+def images_in(path: Path) -> Images:
+    """Read an archive of images, in the OCI layout or that of `docker save`."""
+    arches, names, installed_size = set(), set(), 0
+    with _archive(path) as archive:
+        for member in archive:
+            names.add(posixpath.normpath(member.name))
+            head = _read(archive, member, 1 << 20)
+            # containerd keeps each layer as it came and also unpacked, at about three times that.
+            installed_size += member.size * (4 if head.startswith((_GZIP, _ZSTD)) else 2)
+            if head.startswith(b"{") and b'"rootfs"' in head:  # an image's configuration
+                with suppress(ValueError, KeyError):
+                    arches.add(str(json.loads(head)["architecture"]))
+    if not names & {"index.json", "manifest.json"}:
+        raise Defect("it is not an archive of images: it has no index.json or manifest.json")
+    return Images(frozenset(arches), installed_size)
+
+
+def _programs(path: Path, component: Component, arch: str) -> list[tarfile.TarInfo]:
+    programs, paths, unpacked = [], [], 0
+    with _archive(path) as archive:
+        for member in archive:
+            paths.append(posixpath.normpath(member.name))
+            unpacked += member.size
+            if unpacked > MAX_UNPACKED or len(paths) > MAX_MEMBERS:
+                raise Defect("it unpacks to far more than any release does")
+            head = _read(archive, member, _HEAD)
+            if component is Component.CNI:
+                is_program = head.startswith(_ELF)  # a licence and a README come with them
+            else:
+                is_program = member.isreg() and bool(_CONTAINERD_PROGRAM.fullmatch(paths[-1]))
+            if is_program:
+                if not _HARMLESS_NAME.fullmatch(member.name):
+                    raise Defect(f"its member {member.name[:100]!r} has an unsafe name")
+                _check_program(f"its {member.name}", head, member.size, arch)
+                programs.append(member)
+
+    base_names = [PurePosixPath(program.name).name for program in programs]
+    for program, base_name in zip(programs, base_names, strict=True):
+        # Asked for a name, tar extracts every member that has it, and all that is below it.
+        own = posixpath.normpath(program.name)
+        matches = sum(other == own or other.startswith(f"{own}/") for other in paths)
+        if matches > 1 or base_names.count(base_name) > 1:
+            raise Defect(f"it holds {base_name} more than once")
+    needed = _CONTAINERD_NEEDS if component is Component.CONTAINERD else ()
+    if missing := [name for name in needed if name not in base_names]:
+        raise Defect(f"it lacks {', '.join(missing)}")
+    if not programs:
+        raise Defect("it holds no programs")
+    return programs
+
+
+@contextmanager
+def _archive(path: Path) -> Iterator[tarfile.TarFile]:
+    """Open a plain or gzip tar. Other compressions are refused, since a host may lack them."""
+    with path.open("rb") as file:
+        stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+        try:
+            with tarfile.open(fileobj=stream, mode="r:") as archive:
+                yield archive
+            stream.read(1 << 20)  # gzip checks its own sum only past the archive's padding
+        except (tarfile.TarError, gzip.BadGzipFile, zlib.error, EOFError) as error:
+            raise Defect(f"it is not a whole tar or tar.gz archive ({error})") from None
+
+
+def _read(archive: tarfile.TarFile, member: tarfile.TarInfo, limit: int) -> bytes:
+    content = archive.extractfile(member) if member.isreg() else None
+    return content.read(limit) if content else b""
+
+
+def _check_program(subject: str, head: bytes, size: int, arch: str) -> None:
+    if not head.startswith(_ELF) or len(head) < 64:
+        raise Defect(f"{subject} is not a Linux program")
+    machine = int.from_bytes(head[18:20], "big" if head[5] == 2 else "little")
+    built_for = _MACHINES.get(machine, f"ELF machine {machine}")
+    if built_for != arch:
+        raise Defect(f"{subject} is built for {built_for}, not {arch}")
+    if size < (whole := _elf_length(head)):
+        raise Defect(f"{subject} is cut short, at {size} of at least {whole} bytes")
+
+
+def _elf_length(head: bytes) -> int:
+    """How long a 64-bit program must be to hold its segments and its section table."""
+    segments_at, sections_at = struct.unpack_from("<QQ", head, 32)
+    segment_size, segments, section_size, sections = struct.unpack_from("<HHHH", head, 54)
+    ends = [segments_at + segments * segment_size, sections_at + sections * section_size]
+    for index in range(segments):
+        header = segments_at + index * segment_size
+        if header + 40 <= len(head):
+            ends.append(sum(struct.unpack_from("<8xQ16xQ", head, header)))  # offset and length
+    return int(max(ends))
+
+
+def _is_web_page(head: bytes) -> bool:
+    return head.lstrip().lower().startswith((b"<!doctype", b"<html", b"<?xml"))

@@ -7,7 +7,9 @@ import typer
 from bke_operator import __version__
 from bke_operator.cli.connect import connect
 from bke_operator.cli.explain_resize import explain_resize
+from bke_operator.cli.install import install, uninstall
 from bke_operator.cli.simulate import simulate
+from bke_operator.cli.status import status
 
 app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 
@@ -27,6 +29,9 @@ def root(
     """Turn bare Linux hosts into workers of a kubeadm cluster."""
 
 
+app.command()(install)
 app.command()(connect)
+app.command()(status)
+app.command()(uninstall)
 app.command()(simulate)
 app.command()(explain_resize)

@@ -21,6 +21,7 @@ class Options:
     image: str = f"{names.OPERATOR}:{__version__}"
     test_mode: bool = False
     pull_secret: str = ""
+    bundle_in_image: bool = False
     bundle_claim: str = ""
     bundle_host_path: str = ""
     migrate_bke_passwords: bool = False
@@ -72,8 +73,9 @@ def _operator(options: Options) -> Object:
         args.append("--test-mode")
     if options.migrate_bke_passwords:
         args.append("--migrate-bke-passwords")
-    if options.bundle_volume:
+    if options.bundle_in_image or options.bundle_volume:
         args.append(f"--bundle={_BUNDLE_PATH}")
+    if options.bundle_volume:
         volumes[_BUNDLE_PATH] = options.bundle_volume
     container = {
         "args": args,

@@ -1,0 +1,157 @@
+"""Put the operator into a cluster, or bring it up to date there."""
+
+from collections.abc import Callable
+
+from bke_operator.admin.waiting import wait_until
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object, key_of
+from bke_operator.api.errors import Error
+from bke_operator.api.versions import Version
+from bke_operator.kube.client import ApiError, Client
+from bke_operator.kube.resources import (
+    BKE_CLUSTERS,
+    CRDS,
+    DEPLOYMENTS,
+    MUTATING_WEBHOOKS,
+    PODS,
+    VALIDATING_WEBHOOKS,
+    resource_of,
+)
+from bke_operator.manifests import Options, in_cluster, pods
+from bke_operator.manifests.crds import crds
+from bke_operator.manifests.objects import is_ours
+from bke_operator.manifests.rbac import simulator_rbac
+
+OLDEST_KUBERNETES = Version(1, 30, 0)  # for the webhooks' matchConditions
+_OPERATOR = Key(names.SYSTEM_NAMESPACE, names.OPERATOR)
+
+
+async def install(
+    client: Client, options: Options, *, take_over: bool, warn: Callable[[str], None]
+) -> None:
+    """Every refusal comes before the first change."""
+    await _check_version(client)
+    await _check_ownership(client, take_over)
+    objects = in_cluster(options)
+    for argument in await _dropped_arguments(client, objects):
+        warn(f"the operator ran with {argument} and no longer will; pass every option each time")
+    await _leave_urls(client, objects)
+    for obj in objects:
+        if not await _is_kwoks_own(client, obj):
+            await client.apply(obj)
+    if not options.test_mode:
+        for obj in (pods.simulator(options), *simulator_rbac()):
+            await client.delete(resource_of(obj), key_of(obj))
+
+
+async def wait_until_serving(client: Client, options: Options, seconds: float) -> None:
+    deployments = [names.OPERATOR, *([names.SIMULATOR] if options.test_mode else [])]
+
+    async def obstacle() -> str:
+        for name in deployments:
+            if cause := await _roll_out(client, name):
+                return cause
+        return await _admission(client)
+
+    await wait_until("admission to answer", obstacle, seconds)
+
+
+async def _check_version(client: Client) -> None:
+    version = Version.parse((await client.request("GET", "/version"))["gitVersion"])
+    if version < OLDEST_KUBERNETES:
+        raise Error(f"the cluster runs {version}; the operator needs {OLDEST_KUBERNETES} or newer")
+
+
+async def _check_ownership(client: Client, take_over: bool) -> None:
+    present = [await client.get_metadata(CRDS, key_of(crd)) for crd in crds()]
+    foreign = [found["name"] for found in present if found and not is_ours({"metadata": found})]
+    if not foreign:
+        return
+    if not take_over:
+        raise Error(
+            f"{' and '.join(foreign)} came from another operator, probably BKE's own. The two must "
+            "not share a cluster: stop that one, then run this again with --take-over"
+        )
+    # Its webhooks would deny our requests while it is down, and rewrite them while it is up.
+    rivals = [
+        f"{resource.plural}/{found['metadata']['name']}"
+        for resource in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS)
+        for found in await client.items(resource)
+        if not is_ours(found) and _intercepts_us(found)
+    ]
+    if rivals:
+        raise Error(
+            f"the other operator's webhooks still receive {names.GROUP} objects: stop that "
+            f"operator, run `kubectl delete {' '.join(rivals)}`, and run this again"
+        )
+
+
+def _intercepts_us(configuration: Object) -> bool:
+    rules = (rule for hook in configuration.get("webhooks", ()) for rule in hook.get("rules", ()))
+    return any(names.GROUP in rule.get("apiGroups", ()) for rule in rules)
+
+
+async def _is_kwoks_own(client: Client, obj: Object) -> bool:
+    if obj["kind"] != CRDS.kind or obj["spec"]["group"] == names.GROUP:
+        return False
+    found = await client.get(CRDS, key_of(obj))
+    return found is not None and not is_ours(found)
+
+
+async def _dropped_arguments(client: Client, objects: list[Object]) -> list[str]:
+    def flags(deployment: Object) -> set[str]:
+        container = deployment["spec"]["template"]["spec"]["containers"][0]
+        return {argument.partition("=")[0] for argument in container.get("args", ())}
+
+    present = await client.get(DEPLOYMENTS, _OPERATOR)
+    wanted = next(obj for obj in objects if obj["kind"] == DEPLOYMENTS.kind)
+    return sorted(flags(present) - flags(wanted)) if present else []
+
+
+async def _leave_urls(client: Client, objects: list[Object]) -> None:
+    """Take over from an operator that ran outside. An apply would keep its URLs, and be refused."""
+    for obj in objects:
+        resource, key = resource_of(obj), key_of(obj)
+        if resource not in (MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS):
+            continue
+        present = await client.get(resource, key) or {}
+        if any("url" in hook["clientConfig"] for hook in present.get("webhooks", ())):
+            await client.patch(resource, key, {"webhooks": obj["webhooks"]})
+
+
+async def _roll_out(client: Client, name: str) -> str:
+    """What keeps a Deployment from having all its replicas current and ready."""
+    deployment = await client.request("GET", DEPLOYMENTS.path(names.SYSTEM_NAMESPACE, name))
+    status, wanted = deployment["status"], deployment["spec"]["replicas"]
+    counts = {status.get(count, 0) for count in ("replicas", "updatedReplicas", "readyReplicas")}
+    current = status.get("observedGeneration") == deployment["metadata"]["generation"]
+    if current and counts == {wanted}:
+        return ""
+    selector = f"{names.APP_LABEL}={name}"
+    for pod in await client.items(PODS, names.SYSTEM_NAMESPACE, labelSelector=selector):
+        if trouble := _trouble(pod["status"]):
+            return f"Pod {key_of(pod)}: {trouble}"
+    for condition in status.get("conditions", ()):
+        if condition["type"] == "ReplicaFailure":
+            return f"Deployment {name}: {condition['message']}"
+    logs = f"kubectl -n {names.SYSTEM_NAMESPACE} logs -l {selector}"
+    return f"not all {wanted} replicas of {name} are current and ready; see `{logs}`"
+
+
+def _trouble(pod_status: Object) -> str:
+    causes = [
+        *(c for c in pod_status.get("conditions", ()) if c.get("reason") == "Unschedulable"),
+        *(c["state"].get("waiting") for c in pod_status.get("containerStatuses", ())),
+    ]
+    return next((f"{c['reason']}: {c.get('message', '')}".strip(": ") for c in causes if c), "")
+
+
+async def _admission(client: Client) -> str:
+    metadata = {"namespace": names.SYSTEM_NAMESPACE, "generateName": "probe-"}
+    probe = {"apiVersion": names.API_VERSION, "kind": BKE_CLUSTERS.kind, "metadata": metadata}
+    try:
+        await client.create(probe | {"spec": {}}, dryRun="All")
+    except ApiError as error:
+        if "denied the request" not in str(error):  # a denial is an answer too
+            raise
+    return ""

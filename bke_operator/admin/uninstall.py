@@ -1,0 +1,91 @@
+"""Take the operator out of a cluster. No host and no Node is touched."""
+
+import base64
+from dataclasses import dataclass
+
+from bke_operator.admin.waiting import wait_until
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object, key_of
+from bke_operator.api.errors import Error
+from bke_operator.kube.client import Client, NotFound
+from bke_operator.kube.resources import BKE_NODES, CRDS, LEASES, NAMESPACES, SECRETS, resource_of
+from bke_operator.manifests import Options, in_cluster
+from bke_operator.manifests.objects import is_ours
+from bke_operator.manifests.rbac import WORKLOAD_ACCOUNT, workload_rbac
+
+_CRD_SECONDS = 60
+_NAMES_SHOWN = 5
+
+
+@dataclass(frozen=True)
+class Leftovers:
+    key: bool
+    """The namespace stays, with the key that backups of BKENodes need."""
+    accounts: tuple[Key, ...]
+    """The other clusters that still hold the account that `connect` made there."""
+
+
+async def uninstall(client: Client, *, purge: bool) -> Leftovers:
+    await _refuse_while_nodes_exist(client)
+    namespace, *others = in_cluster(Options(test_mode=True))
+    # The CRDs go while the operator still runs: it releases a BKENode that slips in meanwhile.
+    definitions = await _delete_ours(client, [obj for obj in others if obj["kind"] == CRDS.kind])
+
+    async def remaining() -> str:
+        return ", ".join([key.name for key in definitions if await client.get_metadata(CRDS, key)])
+
+    await wait_until("the CRDs to go", remaining, _CRD_SECONDS)
+    await _delete_ours(client, others[::-1])
+    accounts = await _disconnect(client)
+    key = Key(names.SYSTEM_NAMESPACE, names.KEY_SECRET)
+    keep = not purge and await client.get_metadata(SECRETS, key) is not None
+    if purge:
+        await _delete_ours(client, [namespace])
+    elif await client.get(NAMESPACES, key_of(namespace)):
+        await client.delete(SECRETS, Key(names.SYSTEM_NAMESPACE, names.WEBHOOK_SECRET))
+        await client.request("DELETE", LEASES.path(names.SYSTEM_NAMESPACE))
+    return Leftovers(keep, accounts)
+
+
+async def _refuse_while_nodes_exist(client: Client) -> None:
+    try:
+        nodes = [str(key_of(node)) for node in await client.items(BKE_NODES)]
+    except NotFound:
+        return
+    if nodes:
+        more = f" and {len(nodes) - _NAMES_SHOWN} more" if len(nodes) > _NAMES_SHOWN else ""
+        raise Error(
+            f"BKENodes exist: {', '.join(nodes[:_NAMES_SHOWN])}{more}. Delete them first; "
+            "to keep a worker in its cluster, set its spec.deletionPolicy to Retain before that"
+        )
+
+
+async def _delete_ours(client: Client, objects: list[Object]) -> list[Key]:
+    deleted = []
+    for obj in objects:
+        resource, key = resource_of(obj), key_of(obj)
+        found = await client.get(resource, key)
+        if found and is_ours(found):
+            await client.delete(resource, key, uid=found["metadata"]["uid"])
+            deleted.append(key)
+    return deleted
+
+
+async def _disconnect(client: Client) -> tuple[Key, ...]:
+    """Delete the kubeconfigs that `connect` wrote, and the account if it is in this cluster.
+
+    That account may instead serve an operator elsewhere, so it goes only if we hold its token.
+    """
+    account = await client.get(SECRETS, WORKLOAD_ACCOUNT) or {}
+    token = base64.b64decode(account.get("data", {}).get("token", ""))
+    selector = f"{names.PART_OF_LABEL}={names.OPERATOR},{names.CLUSTER_LABEL}"
+    elsewhere = []
+    for secret in await client.items(SECRETS, labelSelector=selector):
+        metadata = secret["metadata"]
+        if token and token in base64.b64decode(secret.get("data", {}).get("value", "")):
+            await _delete_ours(client, workload_rbac(fake_nodes=True))
+            await client.delete(SECRETS, WORKLOAD_ACCOUNT)
+        else:
+            elsewhere.append(Key(metadata["namespace"], metadata["labels"][names.CLUSTER_LABEL]))
+        await client.delete(SECRETS, key_of(secret))
+    return tuple(elsewhere)

@@ -1,0 +1,196 @@
+"""Bringing a sandbox up, finding it again, changing it and taking it down."""
+
+import os
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from bke_operator.api.errors import Error
+from bke_operator.sandbox import debian, programs, teardown
+from bke_operator.sandbox.cache import Cache, locked
+from bke_operator.sandbox.cluster import NAMES, Cluster
+from bke_operator.sandbox.deployment import Deployment
+from bke_operator.sandbox.hosts import Host
+from bke_operator.sandbox.network import Network
+from bke_operator.sandbox.progress import SILENT, Progress
+from bke_operator.sandbox.settings import Layout, Settings, checked_version, free_port_block
+
+PARALLEL_BOOTS = 4
+
+
+def download(cache: Cache, settings: Settings) -> None:
+    """Fill the cache with everything that such a sandbox needs."""
+    programs.check_platform()
+    programs.kubernetes(cache, checked_version(settings.kubernetes_version))
+    programs.etcd(cache)
+    if settings.real_hosts:
+        programs.runc(cache)
+        programs.containerd(cache)
+        programs.cni_plugins(cache)
+        programs.busybox(cache)
+        debian.host_image(cache)
+
+
+def down(directory: Path | None = None) -> bool:
+    """Remove the sandbox, or what a crash left of it. Return whether there was anything."""
+    layout = Layout.at(directory)
+    if not layout.directory.exists():  # its processes may be running all the same
+        return teardown.remove(layout)
+    _check_owner(layout)
+    with locked(layout.directory):
+        return teardown.remove(layout)
+
+
+@dataclass
+class Sandbox:
+    """A running sandbox."""
+
+    layout: Layout
+    settings: Settings
+    cache: Cache
+
+    @classmethod
+    def open(cls, directory: Path | None = None, progress: Progress = SILENT) -> "Sandbox":
+        layout = Layout.at(directory)
+        _check_owner(layout)
+        if not layout.settings.exists():
+            raise Error(f"there is no sandbox in {layout.directory}: run `bke-operator sandbox up`")
+        return cls(layout, Settings.load(layout.settings), Cache.default(progress))
+
+    @classmethod
+    def up(
+        cls,
+        settings: Settings,
+        directory: Path | None = None,
+        *,
+        hosts: int = 0,
+        operator_args: Sequence[str] | None = (),
+        progress: Progress = SILENT,
+    ) -> "Sandbox":
+        """Start a sandbox and return when it is usable. If that fails, nothing of it is left.
+
+        With `operator_args` None, the cluster stays empty: no operator, CRD or BKECluster.
+        """
+        if settings.real_hosts and os.geteuid() != 0:
+            raise Error("real hosts need root: use sudo, or leave out --hosts to get test mode")
+        sandbox = cls(Layout.at(directory), settings, Cache.default(progress))
+        wanted = [sandbox.host(number) for number in range(1, hosts + 1)]
+        _check_owner(sandbox.layout)
+        with locked(sandbox.layout.directory):
+            sandbox._check_vacant()
+            teardown.remove(sandbox.layout)
+            download(sandbox.cache, settings)
+            try:
+                sandbox._start(wanted, operator_args)
+            except BaseException:
+                teardown.remove(sandbox.layout)
+                raise
+        return sandbox
+
+    @property
+    def network(self) -> Network:
+        return Network(self.layout, private=self.settings.real_hosts)
+
+    def cluster(self, name: str = NAMES[0]) -> Cluster:
+        return Cluster(name, self.network, self.settings)
+
+    @property
+    def deployment(self) -> Deployment:
+        return Deployment(self.cluster())
+
+    def host(self, number: int) -> Host:
+        if not self.settings.real_hosts:
+            raise Error("this sandbox is in test mode and has no hosts: start one with --hosts N")
+        return Host(number, self.network)
+
+    def boot(self, host: Host, *, fresh: bool = False, kill: bool = False) -> None:
+        """Boot or reboot a host, installing it first if it is new or `fresh` is asked for."""
+        if fresh or not host.installed:
+            host.install(self.cache)
+        else:
+            host.power_off(kill=kill)
+        host.power_on()
+
+    def upgrade(self, version: str) -> None:
+        """Move the control planes to a newer release, and add its files to the bundle.
+
+        The BKECluster is left alone: raising its version is what upgrades the workers.
+        """
+        version, current = checked_version(version), self.settings.kubernetes_version
+        if _release(version) < _release(current):
+            raise Error(f"the sandbox runs {current}, and Kubernetes cannot go back to {version}")
+        self._use_release(version)
+        with self.cache.progress.step(f"Restarting the control plane on {version}"):
+            for cluster in map(self.cluster, NAMES):
+                if cluster.exists:
+                    cluster.upgrade()
+
+    def _check_vacant(self) -> None:
+        if self.cluster().daemon("kube-apiserver").process:
+            raise Error(
+                f"a sandbox is already running in {self.layout.directory}: run `bke-operator "
+                "sandbox down`, or set BKE_SANDBOX_DIR to start another beside it"
+            )
+        if not self.layout.marker.exists() and any(self.layout.live.glob("*")):
+            raise Error(f"{self.layout.live} is not a sandbox's: set another BKE_SANDBOX_DIR")
+
+    def _start(self, hosts: Sequence[Host], operator_args: Sequence[str] | None) -> None:
+        step = self.cache.progress.step
+        self.layout.live.mkdir(mode=0o700, exist_ok=True)
+        self.layout.marker.touch()
+        if self.settings.test_mode:  # in a private network, every port is free
+            self.settings = replace(self.settings, first_port=free_port_block())
+        self._use_release(self.settings.kubernetes_version)
+        with step(f"Starting the control plane, Kubernetes {self.settings.kubernetes_version}"):
+            self.network.create()
+            self.cluster().create(self.cache)
+        if hosts:
+            with step(f"Booting {len(hosts)} host{'s' * (len(hosts) > 1)}"):
+                self._boot_all(hosts)
+        if operator_args is not None:
+            with step("Starting the operator"):
+                self.deployment.start_operator(args=operator_args)
+                if self.settings.test_mode:
+                    self.deployment.start_simulator()
+                self.deployment.wait_for_operator()
+                self.deployment.connect()
+                if self.settings.test_mode:
+                    self.deployment.simulator.wait_until(lambda: True)  # it has not crashed
+
+    def _boot_all(self, hosts: Iterable[Host]) -> None:
+        pool = ThreadPoolExecutor(PARALLEL_BOOTS)
+        try:
+            list(pool.map(self.boot, hosts))
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+    def _use_release(self, version: str) -> None:
+        version = checked_version(version)
+        release = programs.kubernetes(self.cache, version)
+        if self.settings.real_hosts:
+            from bke_operator.sandbox import bundling  # slow to import, and rarely needed
+
+            with self.cache.progress.step("Packing the bundle"):
+                if not self.layout.bundle.exists():
+                    bundling.add_runtime(self.layout.bundle, self.cache)
+                bundling.add_release(self.layout.bundle, self.cache, version)
+        link = self.layout.bin.with_suffix(".new")
+        link.unlink(missing_ok=True)
+        link.symlink_to(release)
+        link.replace(self.layout.bin)
+        self.settings = replace(self.settings, kubernetes_version=version)
+        self.settings.save(self.layout.settings)
+
+
+def _check_owner(layout: Layout) -> None:
+    try:
+        usable = not layout.live.exists() or os.access(layout.live, os.W_OK)
+    except PermissionError:
+        usable = False
+    if not usable:
+        raise Error(f"the sandbox in {layout.directory} is another user's: run this as that user")
+
+
+def _release(version: str) -> list[int]:
+    return list(map(int, version.split(".")))

@@ -1,0 +1,118 @@
+"""What a sandbox was started with, and where it keeps its files."""
+
+import hashlib
+import json
+import os
+import random
+import socket
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from bke_operator.api.errors import Error
+from bke_operator.sandbox.cache import user_folder
+
+KUBERNETES_VERSIONS = ("1.33.4", "1.34.3")
+DEFAULT_VERSION = KUBERNETES_VERSIONS[-1]
+
+# Below the kernel's ephemeral range, so no client takes the port of a server that is restarting.
+PORTS = range(20000, 32000)
+PORT_BLOCK = 30
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices that last as long as the sandbox."""
+
+    real_hosts: bool = False
+    kubernetes_version: str = DEFAULT_VERSION
+    kwok: str | None = None
+    """The path of a `kwok` program to run in place of the simulator."""
+    audit: bool = False
+    first_port: int = PORTS.start
+
+    @property
+    def test_mode(self) -> bool:
+        return not self.real_hosts
+
+    @property
+    def node_lease_seconds(self) -> int:
+        """`kwokctl`'s figure in test mode, so that thousands fit; else the kubelet's."""
+        return 200 if self.test_mode else 40
+
+    def save(self, path: Path) -> None:
+        draft = path.with_suffix(".new")
+        draft.write_text(json.dumps(asdict(self), indent=2))
+        draft.replace(path)
+
+    @classmethod
+    def load(cls, path: Path) -> "Settings":
+        return cls(**json.loads(path.read_text()))
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The sandbox's paths. All are under `live`, so `down` deletes nothing of the user's."""
+
+    directory: Path
+
+    @classmethod
+    def at(cls, directory: Path | None = None) -> "Layout":
+        chosen = directory or os.environ.get("BKE_SANDBOX_DIR") or user_folder() / "sandbox"
+        return cls(Path(chosen).resolve())
+
+    @property
+    def identity(self) -> str:
+        """Marks the sandbox's processes and cgroups. It can be derived when all else is lost."""
+        return f"bke-sandbox-{hashlib.sha256(bytes(self.directory)).hexdigest()[:12]}"
+
+    @property
+    def live(self) -> Path:
+        return self.directory / "live"
+
+    @property
+    def marker(self) -> Path:
+        """Proof that `live` is a sandbox's to delete."""
+        return self.live / ".bke-sandbox"
+
+    @property
+    def settings(self) -> Path:
+        return self.live / "settings.json"
+
+    @property
+    def bin(self) -> Path:
+        """A link to the folder with the current release's programs."""
+        return self.live / "bin"
+
+    @property
+    def bundle(self) -> Path:
+        return self.live / "bundle"
+
+
+def checked_version(version: str) -> str:
+    version = version.removeprefix("v")
+    if version not in KUBERNETES_VERSIONS:
+        known = " or ".join(KUBERNETES_VERSIONS)
+        raise Error(f"the sandbox has no Kubernetes {version}: choose {known}")
+    return version
+
+
+def free_port_block() -> int:
+    """The first of `PORT_BLOCK` free loopback ports.
+
+    Blocks are aligned, so one port in use keeps other sandboxes off the whole block.
+    """
+    blocks = list(PORTS[::PORT_BLOCK])
+    random.SystemRandom().shuffle(blocks)
+    for first in blocks:
+        if all(map(_is_free, range(first, first + PORT_BLOCK))):
+            return first
+    raise Error(f"no {PORT_BLOCK} free ports in a row between {PORTS.start} and {PORTS.stop}")
+
+
+def _is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True

@@ -1,0 +1,180 @@
+"""Fixtures that hand out sandboxes.
+
+Under xdist each worker has sandboxes of its own, so tests share a lab only one after another.
+"""
+
+import os
+import shutil
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import pytest
+
+from bke_operator.api.errors import Error
+from bke_operator.sandbox import lifecycle
+from bke_operator.sandbox.cache import Cache
+from bke_operator.sandbox.commands import tail
+from bke_operator.sandbox.settings import DEFAULT_VERSION, KUBERNETES_VERSIONS, Settings
+from tests.support import Kube, Lab
+
+SHARED = ("fake", "real")
+LOG_LINES = 80
+
+running: list[Lab] = []
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    parser.addoption(
+        "--kubeconfig",
+        type=Path,
+        help="run the portable tests against this cluster, in place of a test-mode sandbox",
+    )
+    parser.addoption(
+        "--kwok", action="store_true", help="serve `fake` by the kwok on PATH, not the simulator"
+    )
+
+
+@pytest.hookimpl(tryfirst=True)  # before -m selects
+def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+    for item in items:
+        if "real" in _fixtures(item):
+            item.add_marker(pytest.mark.hosts)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtestloop(session: pytest.Session) -> None:
+    """Download what the selected tests need now, while no test's time limit runs."""
+    if session.config.option.collectonly or session.config.getoption("--kubeconfig"):
+        return
+    items = getattr(session, "items", [])
+    fixtures = {name for item in items for name in _fixtures(item)}
+    hosts = os.geteuid() == 0 and any(item.get_closest_marker("hosts") for item in items)
+    if hosts or any(map(_uses_a_lab, items)):
+        for version in KUBERNETES_VERSIONS if "make_lab" in fixtures else [DEFAULT_VERSION]:
+            with suppress(Error):  # the tests that need it will try again, and report it
+                lifecycle.download(Cache.default(), Settings(hosts, version))
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    if item.get_closest_marker("hosts"):
+        _require_root()
+    portable = item.get_closest_marker("portable")
+    if item.config.getoption("--kubeconfig") and "fake" in _fixtures(item) and not portable:
+        pytest.skip("needs a sandbox, and --kubeconfig gives only a cluster")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(
+    item: pytest.Item,
+) -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    """Show the end of the operator's log with a failure."""
+    report = yield
+    if report.failed and _uses_a_lab(item):
+        used = [value for value in getattr(item, "funcargs", {}).values() if value in running]
+        for lab in used or running:
+            logs = sorted(lab.sandbox.deployment.operator().folder.glob("*.log"))
+            for name in (
+                log.stem for log in logs if log.stem.startswith(("operator", "simulator"))
+            ):
+                title = f"{name} in {lab.directory.name}"
+                report.sections.append((title, tail(lab.log(name), LOG_LINES)))
+    return report
+
+
+@pytest.fixture(scope="session")
+def fake(
+    request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
+) -> Iterator[Kube]:
+    """A shared `Lab` in test mode. With `--kubeconfig`, a `Kube` over that cluster alone."""
+    if kubeconfig := request.config.getoption("--kubeconfig"):
+        if not kubeconfig.is_file():
+            pytest.fail(f"--kubeconfig {kubeconfig}: no such file", pytrace=False)
+        yield Kube(kubeconfig.resolve())
+        return
+    settings = Settings(kwok=_kwok() if request.config.getoption("--kwok") else None)
+    with _lab(tmp_path_factory.mktemp("fake"), settings) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="session")
+def real(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
+    """A shared `Lab` with real hosts, which boot when a test asks for them."""
+    with _lab(tmp_path_factory.mktemp("real"), Settings(real_hosts=True)) as lab:
+        yield lab
+
+
+@pytest.fixture(scope="module")
+def make_lab(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Callable[..., Lab]]:
+    """Makes private labs, which last until the module ends."""
+
+    def make(
+        hosts: int = 0,
+        *,
+        real_hosts: bool = False,
+        kubernetes_version: str = DEFAULT_VERSION,
+        audit: bool = False,
+        kwok: bool = False,
+        operator: bool = True,
+        operator_args: Sequence[str] = (),
+    ) -> Lab:
+        """Test mode, unless there are `hosts` to boot now or `real_hosts` to boot on demand.
+
+        `audit` turns on `Lab.writes`. Without `operator`, the cluster is empty.
+        """
+        settings = Settings(
+            real_hosts or hosts > 0, kubernetes_version, _kwok() if kwok else None, audit
+        )
+        args = operator_args if operator else None
+        return labs.enter_context(_lab(tmp_path_factory.mktemp("lab"), settings, hosts, args))
+
+    with ExitStack() as labs:
+        yield make
+
+
+@pytest.fixture(autouse=True)
+def _tidy_labs(request: pytest.FixtureRequest) -> Iterator[None]:
+    """After each test, take back its fresh hosts, and restart what it stopped in a shared lab."""
+    with ExitStack() as afterwards:
+        for name in SHARED:
+            if name in request.fixturenames and (lab := request.getfixturevalue(name)) in running:
+                afterwards.enter_context(lab.restoring_processes())
+        for lab in running:
+            afterwards.enter_context(lab.lending_hosts())
+        yield
+
+
+@contextmanager
+def _lab(
+    directory: Path, settings: Settings, hosts: int = 0, operator_args: Sequence[str] | None = ()
+) -> Iterator[Lab]:
+    if settings.real_hosts:
+        _require_root()
+    with Lab.running(directory, settings, hosts, operator_args) as lab:
+        running.append(lab)
+        try:
+            yield lab
+        finally:
+            running.remove(lab)
+
+
+def _require_root() -> None:
+    if os.geteuid() == 0:
+        return
+    if os.environ.get("CI", "").lower() == "true":
+        pytest.fail("real hosts need root, and with CI=true no test is skipped", pytrace=False)
+    pytest.skip("real hosts need root: run `sudo make test` to include this test")
+
+
+def _kwok() -> str:
+    if not (path := shutil.which("kwok")):
+        pytest.fail("there is no kwok on PATH", pytrace=False)
+    return os.path.realpath(path)
+
+
+def _fixtures(item: pytest.Item) -> Sequence[str]:
+    return getattr(item, "fixturenames", ())
+
+
+def _uses_a_lab(item: pytest.Item) -> bool:
+    return bool({*SHARED, "make_lab"} & set(_fixtures(item)))

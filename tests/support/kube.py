@@ -1,0 +1,105 @@
+"""One cluster, driven as a user drives it: with the real kubectl and `bke-operator`."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from bke_operator.sandbox import programs
+from bke_operator.sandbox.cache import Cache
+from bke_operator.sandbox.network import Network
+from bke_operator.sandbox.settings import DEFAULT_VERSION
+
+Result = subprocess.CompletedProcess[str]
+Word = str | Path
+
+
+class CommandFailed(subprocess.CalledProcessError):
+    """A failed command, with its output in the message."""
+
+    def __str__(self) -> str:
+        return f"{super().__str__()}\n{self.stdout[-4000:]}{self.stderr[-4000:]}"
+
+
+def capture(
+    argv: Sequence[Word], stdin: str | None = None, check: bool = True, **options: Any
+) -> Result:
+    """Run a command to its end. `options` go to `subprocess.run`."""
+    __tracebackhide__ = True
+    done = subprocess.run(
+        argv, input=stdin or "", capture_output=True, text=True, errors="replace", **options
+    )
+    if check and done.returncode:
+        raise CommandFailed(done.returncode, argv, done.stdout, done.stderr)
+    return done
+
+
+class Kube:
+    """The cluster that `kubeconfig` names. Commands run in `network`, or else on this machine."""
+
+    def __init__(self, kubeconfig: Path, network: Network | None = None) -> None:
+        self.kubeconfig = kubeconfig
+        self._network = network
+
+    def run(
+        self,
+        *argv: Word,
+        stdin: str | None = None,
+        check: bool = True,
+        env: Mapping[str, str] | None = None,
+        **options: Any,
+    ) -> Result:
+        """Run a command with KUBECONFIG set. `env` adds to the environment."""
+        __tracebackhide__ = True
+        return capture(self._enter(argv), stdin, check, env=self._environment(env), **options)
+
+    def popen(
+        self, *argv: Word, env: Mapping[str, str] | None = None, **options: Any
+    ) -> subprocess.Popen[str]:
+        """Start what `run` would run. `options` go to `Popen`; signals reach the command itself."""
+        options.setdefault("text", True)
+        return subprocess.Popen(self._enter(argv), env=self._environment(env), **options)
+
+    def kubectl(self, *args: Word, **options: Any) -> Result:
+        """The real kubectl. It takes `run`'s options, such as `stdin` and `check`."""
+        __tracebackhide__ = True
+        return self.run("kubectl", *args, **options)
+
+    def cli(self, *args: Word, **options: Any) -> Result:
+        """`bke-operator`. It takes `run`'s options."""
+        __tracebackhide__ = True
+        return self.run(sys.executable, "-m", "bke_operator", *args, **options)
+
+    def apply(self, *objects: Mapping[str, Any], check: bool = True) -> Result:
+        """One `kubectl apply` of all the objects."""
+        __tracebackhide__ = True
+        manifests = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        return self.kubectl("apply", "-f", "-", stdin=manifests, check=check)
+
+    def get(self, kind: str, name: str | None = None, namespace: str | None = None) -> Any:
+        """The named object, or None if there is none.
+
+        Without a name: the list of them, in `namespace` or else in every namespace.
+        """
+        __tracebackhide__ = True
+        scope = ["-n", namespace] if namespace else [] if name else ["--all-namespaces"]
+        which = [name, "--ignore-not-found"] if name else []
+        output = self.kubectl("get", kind, *which, *scope, "-o", "json").stdout
+        if name:
+            return json.loads(output) if output.strip() else None
+        return json.loads(output)["items"]
+
+    def _enter(self, argv: Sequence[Word]) -> list[str]:
+        return self._network.enter(argv) if self._network else list(map(str, argv))
+
+    def _environment(self, extra: Mapping[str, str] | None) -> dict[str, str]:
+        if self._network:
+            return {**self._network.environment(self.kubeconfig), **(extra or {})}
+        path = os.environ["PATH"]
+        if not shutil.which("kubectl"):
+            path += f":{programs.kubernetes(Cache.default(), DEFAULT_VERSION)}"
+        return {**os.environ, "PATH": path, "KUBECONFIG": str(self.kubeconfig), **(extra or {})}

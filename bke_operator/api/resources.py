@@ -109,7 +109,7 @@ def allocated(pod: Object) -> Amounts:
 
     def held(container: Object) -> Object | None:
         report = container_status(pod, container["name"])
-        known: Object = report.get("resources", container.get("resources", {}))
+        known = (report if "resources" in report else container).get("resources", {})
         requests: Object | None = report.get("allocatedResources") or known.get("requests")
         return requests
 

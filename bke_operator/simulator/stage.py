@@ -89,7 +89,7 @@ def choose(stages: Iterable[Stage], kind: str, metadata: Object) -> Stage | None
 
 def _beyond_us(spec: Object) -> Iterator[str]:
     for part, played in _PLAYED.items():
-        fields = spec.get(part, {}) if part else spec
+        fields = (spec.get(part) or {}) if part else spec
         for name in sorted(name for name in fields if fields[name] and name not in played):
             path = ".".join(filter(None, ("spec", part, name)))
             yield f"{path} {'needs jq or CEL' if name in _EXPRESSIONS else 'is not simulated'}"
@@ -110,6 +110,9 @@ def _literal_status(text: str, kind: str) -> Object:
         raise Unplayable(f'{where}: conditions must list a type and a quoted status ("True") each')
     if not _entries_have(status.get("addresses", []), "type", "address"):
         raise Unplayable(f"{where}: addresses must list a type and an address each")
+    for part in ("initContainerStatuses", "containerStatuses"):
+        if not _entries_have(status.get(part, []), "name"):
+            raise Unplayable(f"{where}: {part} must list a name each")
     if kind == "Pod" and status.get("phase", "Running") not in _POD_PHASES:
         raise Unplayable(f"{where}: a Pod's phase is one of {', '.join(_POD_PHASES)}")
     return status

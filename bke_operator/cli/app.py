@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from bke_operator import __version__
+from bke_operator.cli.bundle import bundle
 from bke_operator.cli.connect import connect
 from bke_operator.cli.explain_resize import explain_resize
 from bke_operator.cli.install import install, uninstall
@@ -35,3 +36,4 @@ app.command()(status)
 app.command()(uninstall)
 app.command()(simulate)
 app.command()(explain_resize)
+app.command()(bundle)

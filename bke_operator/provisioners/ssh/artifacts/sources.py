@@ -101,8 +101,8 @@ def official(wanted: Wanted, component: Component) -> Remote:
         str(name),
         urls=(f"{place}/{name}",),
         checksum_url=f"{place}/{checksums}",
-        if_unreachable="Open the way to that server or set HTTPS_PROXY for the operator, "
-        "or use a mirror (spec.artifacts.mirrors) or a bundle",
+        if_unreachable="Open the way to that server, set HTTPS_PROXY for bke-operator, "
+        "or use a mirror (spec.artifacts.mirrors) or an offline bundle",
         if_missing="Check that the version exists, and that a mirror has the official layout",
         if_corrupt="Check the mirror, and any proxy on the way to it",
     )

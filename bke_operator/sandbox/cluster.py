@@ -7,8 +7,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from bke_operator.api.errors import Error
 from bke_operator.sandbox import kubeadm, pki, programs
 from bke_operator.sandbox.cache import Cache
+from bke_operator.sandbox.commands import tool
 from bke_operator.sandbox.flags import API_SERVICE_ADDRESS, Flags
 from bke_operator.sandbox.network import LOOPBACK, Network
 from bke_operator.sandbox.processes import Daemon
@@ -76,10 +78,15 @@ class Cluster:
         self.daemon("kube-apiserver").stop(kill=True)  # asked nicely, it waits for every watch
 
     def start_kube_proxy(self) -> None:
-        """Route the Services' addresses, for Pods on the hosts. It needs iptables."""
+        """Route the Services' addresses, for Pods on the hosts."""
+        if not self.network.private:
+            raise Error("kube-proxy would change this machine's firewall: use a sandbox with hosts")
+        tool("iptables", "iptables")
         daemon = self.daemon("kube-proxy")
         if not daemon.process:
-            self._start("kube-proxy", self._flags.kube_proxy())
+            # It waits half a minute for a Node of its own name, so lend it one if there is any.
+            nodes = self.kubectl("get", "nodes", "--output=jsonpath={.items[*].metadata.name}")
+            self._start("kube-proxy", self._flags.kube_proxy(next(iter(nodes.split()), "sandbox")))
         daemon.wait_until(lambda: API_SERVICE_ADDRESS in self.network.run(["iptables-save"]))
 
     def daemon(self, program: str) -> Daemon:

@@ -100,11 +100,11 @@ class Flags:
     def scheduler(self) -> list[str]:
         return _render({**CONTROLLER, "kubeconfig": self.folder / "admin.conf"})
 
-    def kube_proxy(self) -> list[str]:
+    def kube_proxy(self, node: str) -> list[str]:
         return _render(
             {
                 "kubeconfig": self.folder / "admin.conf",
-                "hostname-override": "sandbox",
+                "hostname-override": node,
                 "bind-address": self.address,
                 "cluster-cidr": POD_SUBNET,
                 # The size of the conntrack table is the whole machine's: leave it alone.

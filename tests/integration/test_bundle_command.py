@@ -3,10 +3,17 @@
 import asyncio
 import json
 import os
+import ssl
 import sys
+from datetime import UTC, datetime, timedelta
+from ipaddress import ip_address
 from pathlib import Path
 
 import pytest
+from aiohttp import web
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
 
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.errors import Error
@@ -23,6 +30,22 @@ async def mirror(monkeypatch):
         monkeypatch.delenv(name)
     async with stock(Mirror()).serving() as mirror:
         yield mirror
+
+
+@pytest.fixture
+def certificate(tmp_path):
+    """A self-signed certificate for loopback, and its key, in one file."""
+    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.now(UTC)
+    name = x509.Name.from_rfc4514_string("CN=mirror")
+    address = x509.SubjectAlternativeName([x509.IPAddress(ip_address("127.0.0.1"))])
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now, now + timedelta(1))
+    signed = builder.add_extension(address, critical=False).sign(key, hashes.SHA256())
+    pem, path = serialization.Encoding.PEM, tmp_path / "mirror.pem"
+    private = key.private_bytes(
+        pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+    path.write_bytes(signed.public_bytes(pem) + private)
+    return path
 
 
 async def python(*arguments):
@@ -71,6 +94,24 @@ async def test_a_corrupt_download_fails_the_command_and_leaves_no_file(mirror, t
     assert code == 1
     assert output.startswith("error: runc.arm64: got a web page")
     assert not list(tmp_path.iterdir())
+
+
+async def test_https_needs_a_trusted_certificate_all_the_way(mirror, certificate, monkeypatch):
+    async def to_plain_http(request):
+        return web.Response(status=302, headers={"Location": mirror.url + request.path})
+
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate)
+    arguments = (certificate.parent / "bundle", "--kubernetes-version", KUBERNETES)
+    async with stock(Mirror(tls)).serving() as secure:
+        _, output = await run_bundle(secure, *arguments)
+        assert "not trusted" in output and "SSL_CERT_FILE" in output
+
+        monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
+        secure.content["/runc/v1.3.4/runc.arm64"] = to_plain_http
+        _, output = await run_bundle(secure, *arguments)
+    assert "Added runc v1.3.4 for amd64" in output
+    assert f"runc.arm64: {secure.url} redirects from HTTPS to plain HTTP" in output
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import argparse
 import asyncio
 import hashlib
 import json
+import ssl
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -23,7 +24,8 @@ Handler = Callable[[web.Request], Awaitable[web.StreamResponse]]
 
 
 class Mirror:
-    def __init__(self) -> None:
+    def __init__(self, tls: ssl.SSLContext | None = None) -> None:
+        self._tls = tls
         self.host, self.port = "", 0
         self.content: dict[str, bytes | Path | Handler] = {}
         """What each path answers. Tests replace entries to make the server misbehave."""
@@ -34,7 +36,7 @@ class Mirror:
 
     @property
     def url(self) -> str:
-        return f"http://{self.host}:{self.port}"
+        return f"{'https' if self._tls else 'http'}://{self.host}:{self.port}"
 
     @property
     def mirrors(self) -> dict[str, str]:
@@ -85,7 +87,7 @@ class Mirror:
         )
         await runner.setup()
         try:
-            await web.TCPSite(runner, host, port).start()
+            await web.TCPSite(runner, host, port, ssl_context=self._tls).start()
             self.host, self.port = runner.addresses[0][:2]
             yield self
         finally:

@@ -60,7 +60,8 @@ async def _chunks(
                 raise unavailable(f"{_shown(url)} does not exist", remote.if_missing)
             if answer.status != 200:
                 raise unavailable(f"{_server(url)} answers with status {answer.status}")
-            if url.startswith("https:") and answer.url.scheme != "https":
+            schemes = [hop.url.scheme for hop in (*answer.history, answer)]
+            if schemes[0] == "https" and "http" in schemes:
                 raise unavailable(f"{_server(url)} redirects from HTTPS to plain HTTP")
             received = 0
             async for chunk in answer.content.iter_chunked(_CHUNK):
@@ -69,7 +70,7 @@ async def _chunks(
                     cause = f"{_shown(url)} is larger than the limit of {max_bytes} bytes"
                     raise Problem(Reason.ARTIFACT_CORRUPT, remote.name, cause, remote.if_corrupt)
                 yield chunk
-    except (aiohttp.ClientError, TimeoutError, ValueError) as error:
+    except (aiohttp.ClientError, OSError, ValueError) as error:
         raise unavailable(f"{_server(url)} {_what_happened(error, limits)}") from None
 
 
@@ -118,7 +119,7 @@ def _what_happened(error: Exception, limits: Limits) -> str:
             return f"cannot be reached ({os.strerror(number)})"
         case aiohttp.ClientConnectorError():
             return "cannot be reached"
-        case aiohttp.ClientPayloadError() | aiohttp.ClientConnectionError():
+        case aiohttp.ClientPayloadError() | aiohttp.ClientConnectionError() | OSError():
             return "broke off the transfer"
         case aiohttp.TooManyRedirects():
             return "redirects without end"

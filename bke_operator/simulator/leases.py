@@ -21,12 +21,12 @@ HOLDER = names.SIMULATOR  # the same in every process, so that a restart need no
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    """Two are equal unless the lock has changed hands: a renewal wakes no listener."""
+    """A mere renewal leaves it equal, and so wakes no listener."""
 
     holder: str
     node_uid: str
     renewed: float = field(compare=False)
-    seconds: int = field(compare=False)
+    seconds: int
     transitions: int = field(compare=False)
     version: str = field(compare=False)
 

@@ -49,6 +49,11 @@ def stage(name: str, kind: str = "Pod", status: str = "", **spec) -> Object:
     }
 
 
+def priority_class(name: str, value: int) -> Object:
+    kind = {"apiVersion": "scheduling.k8s.io/v1", "kind": "PriorityClass"}
+    return kind | {"metadata": {"name": name}, "value": value}
+
+
 def stored(obj: Object, **status) -> Object:
     """The object as an API server would return it, for the tests of pure functions."""
     assigned = {"namespace": "default"} if obj["kind"] == "Pod" else {}

@@ -14,6 +14,7 @@ class Arch(StrEnum):
     ARM64 = "arm64"
 
 
+Release = Annotated[str, typer.Option(metavar="VERSION", help="Default: the operator's.")]
 Mirror = Annotated[
     str, typer.Option(metavar="URL", help="A base URL that stands in for the official one.")
 ]
@@ -22,10 +23,12 @@ Mirror = Annotated[
 def bundle(
     folder: Annotated[Path, typer.Argument(file_okay=False, help="The bundle to make or add to.")],
     kubernetes_version: Annotated[
-        list[str] | None, typer.Option(help="A version of kubelet and kubeadm. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="VERSION", help="A version of kubelet and kubeadm. May be repeated."),
     ] = None,
     arch: Annotated[
-        list[Arch] | None, typer.Option(help="The hosts' architecture. Default: both.")
+        list[Arch] | None,
+        typer.Option(metavar="amd64|arm64", help="The hosts' architecture. Default: both."),
     ] = None,
     image: Annotated[
         list[Path] | None,
@@ -37,9 +40,9 @@ def bundle(
             "May be repeated.",
         ),
     ] = None,
-    containerd_version: Annotated[str, typer.Option(help="Default: the operator's.")] = "",
-    runc_version: Annotated[str, typer.Option(help="Default: the operator's.")] = "",
-    cni_version: Annotated[str, typer.Option(help="Default: the operator's.")] = "",
+    containerd_version: Release = "",
+    runc_version: Release = "",
+    cni_version: Release = "",
     static_containerd: Annotated[
         bool,
         typer.Option(

@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Runs the test-mode tests with the real KWOK, and its own Stages, in place of the simulator.
+# Needs Go. Arguments go to pytest.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+version=${KWOK_VERSION:-v0.8.0}
+python=${PYTHON:-.venv/bin/python}
+folder=${XDG_CACHE_HOME:-$HOME/.cache}/bke-operator-interop/kwok-$version
+
+if ! command -v go > /dev/null; then
+    echo "error: building KWOK needs Go: install it from https://go.dev/dl" >&2
+    exit 1
+fi
+[[ -x $folder/kwok ]] || GOBIN=$folder go install "sigs.k8s.io/kwok/cmd/kwok@$version"
+
+# kwok has no Stages built in. It reads them from $KWOK_WORKDIR/kwok.yaml.
+go mod download "sigs.k8s.io/kwok@$version"
+stages=$(go env GOMODCACHE)/sigs.k8s.io/kwok@$version/kustomize/stage
+awk 'FNR == 1 { print "---" } { print }' \
+    "$stages"/node/{fast,heartbeat-with-lease}/node-*.yaml "$stages"/pod/fast/pod-*.yaml \
+    > "$folder/kwok.yaml"
+export KWOK_WORKDIR=$folder PATH=$folder:$PATH
+
+kwok --version
+"$python" -m pytest --kwok -m portable "$@"
+"$python" -m pytest --kwok -m "not portable" "$@" \
+    tests/e2e/test_kwok_guides.py tests/interop/handover.py

@@ -1,0 +1,197 @@
+"""`install` and `uninstall` on a cluster that has no node, so that no Pod ever runs."""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+
+from bke_operator.api import names
+from bke_operator.manifests import Options
+from bke_operator.manifests.crds import crds
+from bke_operator.manifests.stage import stage_crd
+from bke_operator.manifests.webhooks import webhooks
+from tests.support import OPERATOR_USER, until
+from tests.support.invoking import invoke
+
+ROOT = Path(__file__).parents[2]
+SYSTEM = names.SYSTEM_NAMESPACE
+OURS = f"--selector={names.PART_OF_LABEL}={names.OPERATOR}"
+CONFIGURATIONS = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
+KINDS = f"crd,{CONFIGURATIONS},clusterrole,clusterrolebinding,role,rolebinding,sa,svc,deploy,pdb"
+
+
+@pytest.fixture(scope="module")
+def empty(make_lab):
+    return make_lab(operator=False)
+
+
+@pytest.fixture
+def lab(empty):
+    empty.kubectl("delete", f"crd,{CONFIGURATIONS}", "--all")
+    return empty
+
+
+def install(lab, *args, **options):
+    return invoke(lab, "install", "--image=sandbox.test/operator:1", "--no-wait", *args, **options)
+
+
+def installed(lab):
+    listed = json.loads(lab.kubectl("get", KINDS, "-A", OURS, "-o", "json").stdout)["items"]
+    return {(obj["kind"], obj["metadata"]["name"]): obj for obj in listed}
+
+
+def container(lab):
+    return lab.get("deploy", names.OPERATOR, SYSTEM)["spec"]["template"]["spec"]["containers"][0]
+
+
+def unlabelled(obj, name=None):
+    return obj | {"metadata": {"name": name or obj["metadata"]["name"]}}
+
+
+def test_the_kustomization_is_what_install_applies(lab):
+    def by_name(text):
+        return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(text)}
+
+    printed = invoke(lab, "install", f"--image={Options().image}", "--print").stdout
+    assert by_name(lab.kubectl("kustomize", ROOT / "deploy").stdout) == by_name(printed)
+
+    assert "Warning" not in lab.kubectl("apply", "-k", ROOT / "deploy").stderr
+    generation = lab.get("deploy", names.OPERATOR, SYSTEM)["metadata"]["generation"]
+    invoke(lab, "install", f"--image={Options().image}", "--no-wait")
+    assert lab.get("deploy", names.OPERATOR, SYSTEM)["metadata"]["generation"] == generation
+
+
+def test_installing_again_changes_nothing(lab):
+    def versions():
+        return {
+            key: obj["metadata"].get("generation") or obj["metadata"]["resourceVersion"]
+            for key, obj in installed(lab).items()
+        }
+
+    install(lab, "--test-mode")
+    before = versions()
+    install(lab, "--test-mode")
+
+    assert versions() == before
+
+
+def test_an_upgrade_keeps_the_ca_bundle_and_names_the_options_that_it_drops(lab):
+    install(lab, "--test-mode", "--bundle-claim=files", "--migrate-bke-passwords")
+    trust = [{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "Y2E="}]
+    hooks = ("mutatingwebhookconfiguration", names.OPERATOR)
+    lab.kubectl("patch", *hooks, "--type=json", "-p", json.dumps(trust))
+    assert {"--test-mode", "--bundle=/bundle"} < set(container(lab)["args"])
+
+    upgrade = install(lab, "--image=sandbox.test/operator:2", "--migrate-bke-passwords")
+
+    assert container(lab)["image"] == "sandbox.test/operator:2"
+    assert lab.get(*hooks)["webhooks"][0]["clientConfig"]["caBundle"] == "Y2E="
+    assert [line.split()[5] for line in upgrade.stderr.splitlines()] == ["--bundle", "--test-mode"]
+    assert [key for key in installed(lab) if key[1] == names.SIMULATOR] == []
+
+
+def test_it_takes_the_webhooks_over_from_an_operator_that_ran_outside(lab):
+    lab.apply(*webhooks("https://127.0.0.1:1"))
+
+    install(lab)
+
+    hooks = [hook for found in lab.get(CONFIGURATIONS) for hook in found["webhooks"]]
+    assert [list(hook["clientConfig"]) for hook in hooks] == [["service"]] * 3
+
+
+def test_its_pods_are_restricted_and_a_wait_says_why_they_do_not_run(lab):
+    waited = install(lab, "--wait", "--timeout=3", check=False)
+
+    assert waited.returncode == 1
+    assert "Unschedulable: no nodes available" in waited.stderr  # so Pod Security let them in
+    labels = lab.get("namespace", SYSTEM)["metadata"]["labels"]
+    assert labels["pod-security.kubernetes.io/enforce"] == "restricted"
+
+
+def test_a_bundle_on_the_nodes_is_mounted_read_only_and_its_pods_are_let_in(lab):
+    install(lab, "--bundle-host-path=/srv/bundle")
+
+    assert {"name": "bundle", "mountPath": "/bundle", "readOnly": True} in container(lab)[
+        "volumeMounts"
+    ]
+    until(lambda: "/srv/bundle" in json.dumps(lab.get("pods", namespace=SYSTEM)))
+
+
+@pytest.mark.parametrize(
+    "action",
+    [
+        "create pods -A",
+        "get nodes",
+        "delete bkenodes -A",
+        "create secrets -n kube-system",
+        f"update secrets/other -n {SYSTEM}",
+        f"delete secrets/{names.KEY_SECRET} -n {SYSTEM}",
+        "patch mutatingwebhookconfigurations/other",
+        "update leases -n kube-system",
+    ],
+)
+def test_the_operator_may_not(empty, action):
+    if not empty.get("clusterrolebinding", names.OPERATOR):
+        install(empty)
+
+    answer = empty.kubectl("auth", "can-i", *action.split(), f"--as={OPERATOR_USER}", check=False)
+
+    assert answer.stdout.strip() == "no"
+
+
+def test_bkes_own_crds_are_taken_over_only_on_request_and_once_its_webhooks_are_gone(lab):
+    lab.apply(*map(unlabelled, crds()))
+    master = {"metadata": {"name": "m"}, "spec": {"ip": "192.0.2.1", "role": ["master"]}}
+    master |= {"apiVersion": names.API_VERSION, "kind": "BKENode"}
+    until(lambda: lab.apply(master, check=False).returncode == 0)
+    lab.apply(unlabelled(webhooks("https://127.0.0.1:1")[0], "bke-own"))
+
+    assert "--take-over" in install(lab, check=False).stderr
+    remedy = "kubectl delete mutatingwebhookconfigurations/bke-own"
+    assert remedy in install(lab, "--take-over", check=False).stderr
+    assert [found["metadata"]["name"] for found in lab.get(CONFIGURATIONS)] == ["bke-own"]
+
+    lab.run(*remedy.split())
+    install(lab, "--take-over")
+    install(lab)
+    assert lab.get("bn", "m")["spec"] == master["spec"]
+
+
+def test_kwoks_own_stage_crd_is_neither_replaced_nor_removed(lab):
+    lab.apply(stage_crd())
+
+    install(lab, "--test-mode")
+    invoke(lab, "uninstall")
+
+    assert "labels" not in lab.get("crd", stage_crd()["metadata"]["name"])["metadata"]
+
+
+def test_uninstall_refuses_while_a_node_exists(lab):
+    install(lab)
+    lab.kubectl("delete", CONFIGURATIONS, "--all")  # nobody would answer them
+    node = {"metadata": {"name": "w1"}, "spec": {"ip": "192.0.2.1"}}
+    node |= {"apiVersion": names.API_VERSION, "kind": "BKENode"}
+    until(lambda: lab.apply(node, check=False).returncode == 0)
+    before = installed(lab).keys()
+
+    refusal = invoke(lab, "uninstall", check=False)
+
+    assert refusal.returncode == 1
+    assert "default/w1" in refusal.stderr
+    assert installed(lab).keys() == before
+
+
+def test_uninstall_leaves_only_the_key_and_purge_takes_that_too(lab):
+    install(lab, "--test-mode")
+    lab.kubectl("delete", CONFIGURATIONS, "--all")
+    until(lambda: invoke(lab, "connect", "prod", "--no-wait", check=False).returncode == 0)
+    install(lab, "--test-mode")
+    lab.kubectl("create", "secret", "generic", names.KEY_SECRET, "-n", SYSTEM)
+
+    assert f"Kept Secret {SYSTEM}/{names.KEY_SECRET}" in invoke(lab, "uninstall").stdout
+    assert installed(lab) == {}
+    assert [secret["metadata"]["name"] for secret in lab.get("secrets")] == [names.KEY_SECRET]
+
+    invoke(lab, "uninstall", "--purge")
+    until(lambda: not lab.get("secrets"))

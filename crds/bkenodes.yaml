@@ -280,6 +280,9 @@ spec:
                   during:
                     type: string
                     description: The state that the node was in.
+                  step:
+                    type: string
+                    description: The step that failed.
                   reason:
                     type: string
                     description: The cause, as one word for programs.
@@ -308,7 +311,7 @@ spec:
                 description: The version that the Node reports.
               conditions:
                 type: array
-                description: Ready, and where they apply Preflight and UpToDate.
+                description: Ready; and UpToDate if an upgrade skipped this node.
                 items:
                   type: object
                   description: One aspect of the object's state.

@@ -48,6 +48,7 @@ WORKER_LABELS = {"node-role.kubernetes.io/node": "", "node-role.kubernetes.io/wo
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 KWOK_NODE = "kwok.x-k8s.io/node"
+FAKE_KUBELET_VERSION = f"{GROUP}/kubelet-version"
 
 
 def kubeconfig_secret(cluster: str) -> str:
@@ -66,4 +67,3 @@ def digest(*parts: object) -> str:
 def owner_id(cluster_uid: str, namespace: str, name: str) -> str:
     """Who owns a host and its Node. No object's own UID is in it, so it outlives a restore."""
     return digest(cluster_uid, namespace, name)
-FAKE_KUBELET_VERSION = f"{GROUP}/kubelet-version"

@@ -116,6 +116,8 @@ class LastFailure(Model):
 
     during: str
     """The state that the node was in."""
+    step: str = ""
+    """The step that failed."""
     reason: str
     """The cause, as one word for programs."""
     message: str = ""
@@ -151,7 +153,7 @@ class NodeStatus(Model):
     kubelet_version: str = ""
     """The version that the Node reports."""
     conditions: tuple[Condition, ...] = ()
-    """Ready, and where they apply Preflight and UpToDate."""
+    """Ready; and UpToDate if an upgrade skipped this node."""
     observed_generation: int = 0
     """The generation of the spec that this status is about."""
     state_code: int = 0

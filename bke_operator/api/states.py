@@ -120,6 +120,11 @@ class Reason(StrEnum):
             return Retry.NEW_CREDENTIALS
         return Retry.ON_REQUEST if self is Reason.UPGRADE_FAILED else Retry.BACK_OFF
 
+    @property
+    def is_delay(self) -> bool:
+        """Nothing is wrong with the node, so it does not show a failed state."""
+        return self in (Reason.API_ERROR, Reason.HOST_BUSY)
+
 
 class Event(StrEnum):
     """The reasons of a BKECluster's events."""

@@ -9,6 +9,7 @@ from bke_operator.cli.bundle import bundle
 from bke_operator.cli.connect import connect
 from bke_operator.cli.explain_resize import explain_resize
 from bke_operator.cli.install import install, uninstall
+from bke_operator.cli.run import run
 from bke_operator.cli.simulate import simulate
 from bke_operator.cli.status import status
 
@@ -34,6 +35,7 @@ app.command()(install)
 app.command()(connect)
 app.command()(status)
 app.command()(uninstall)
+app.command()(run)
 app.command()(simulate)
 app.command()(explain_resize)
 app.command()(bundle)

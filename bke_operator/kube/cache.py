@@ -3,7 +3,8 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager
 from typing import Generic, TypeVar
 
 from bke_operator.api.base import Key, Object, key_of
@@ -26,6 +27,9 @@ class Index(Generic[T]):
 
     def __getitem__(self, value: Hashable) -> frozenset[Key]:
         return frozenset(self._keys.get(value, ()))
+
+    def count(self, value: Hashable) -> int:
+        return len(self._keys.get(value, ()))
 
     def update(self, key: Key, old: T | None, new: T | None) -> None:
         for value in set(self._values(old)) if old is not None else ():
@@ -75,6 +79,14 @@ class Cache(Generic[T]):
             index.update(key, None, item)
         self.listeners.insert(0, index.update)
         return index
+
+    @contextmanager
+    def listening(self, listener: Listener[T]) -> Iterator[None]:
+        self.listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)
 
     def remember(self, obj: Object) -> T:
         """Take in the answer to our own request, so that no later read is older than it."""

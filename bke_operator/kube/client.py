@@ -3,6 +3,7 @@
 Objects stay plain dictionaries: the generated client's models cost more CPU than the calls do.
 """
 
+import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -59,15 +60,29 @@ class Connection:
     namespace: str = ""  # the kubeconfig context's, if it has one
 
 
+def session_for(connection: Connection) -> aiohttp.ClientSession:
+    async def authorize(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
+        if authorization := await connection.authorization():
+            request.headers["Authorization"] = authorization
+        request.server_hostname = connection.tls_server_name
+        return await send(request)
+
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=connection.tls, limit=0),
+        headers={"User-Agent": f"{names.OPERATOR}/{__version__}", "Accept-Encoding": ""},
+        cookie_jar=aiohttp.DummyCookieJar(),
+        proxy=connection.proxy,
+        middlewares=[authorize],
+    )
+
+
 class Client:
-    def __init__(self, connection: Connection) -> None:
+    def __init__(self, connection: Connection, concurrency: int = 32) -> None:
         self.connection = connection
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(ssl=connection.tls, limit=100),
-            headers={"User-Agent": f"{names.OPERATOR}/{__version__}", "Accept-Encoding": ""},
-            cookie_jar=aiohttp.DummyCookieJar(),
-            proxy=connection.proxy,
-        )
+        self._slots = asyncio.Semaphore(concurrency)  # waiting for one does not count as time out
+        self._session = session_for(connection)
 
     async def __aenter__(self) -> Self:
         return self
@@ -177,7 +192,10 @@ class Client:
         /,
         **headers: str,
     ) -> Object:
-        async with self._open(method, path, body, params, headers, REQUEST_SECONDS) as response:
+        async with (
+            self._slots,
+            self._open(method, path, body, params, headers, REQUEST_SECONDS) as response,
+        ):
             answer: Object = orjson.loads(await response.read())
             return answer
 
@@ -198,8 +216,6 @@ class Client:
     ) -> AsyncIterator[aiohttp.ClientResponse]:
         server = self.connection.server
         headers = {"Content-Type": "application/json", **headers}
-        if authorization := await self.connection.authorization():
-            headers["Authorization"] = authorization
         try:
             async with self._session.request(
                 method,
@@ -208,7 +224,6 @@ class Client:
                 data=None if body is None else orjson.dumps(body),
                 headers=headers,
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
-                server_hostname=self.connection.tls_server_name,
                 allow_redirects=False,
             ) as response:
                 log.debug("%s %s: %d", method, path, response.status)  # never the body

@@ -77,9 +77,6 @@ def workload_rbac(fake_nodes: bool) -> list[Object]:
         _rule("", "nodes", f"{_READ} patch delete"),
         _rule("", "pods", "list delete"),
         _rule("", "pods/eviction", "create"),
-        _rule("policy", "poddisruptionbudgets", "list"),
-        _rule("apps", "daemonsets", "get"),
-        _rule("storage.k8s.io", "volumeattachments", "list"),
         _rule("", "namespaces", "get", ["kube-system"]),
         _rule(_RBAC, "clusterrolebindings", "get", surveyed("", joinability.BINDING_KEYS)),
     ]

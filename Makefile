@@ -1,0 +1,40 @@
+BIN := .venv/bin
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+
+.PHONY: setup demo lint test test-chaos test-interop e2e-kind bench generate
+
+setup:
+	scripts/setup.sh
+
+$(BIN)/bke-operator:
+	scripts/setup.sh
+
+demo: $(BIN)/bke-operator
+	scripts/demo.sh
+
+lint: $(BIN)/bke-operator
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-logo
+	find .ci/run scripts bke_operator benchmarks \( -name '*.sh' -o -name run \) -type f \
+		-exec $(BIN)/shellcheck {} +
+	$(BIN)/python -m bke_operator.manifests --check
+
+test: $(BIN)/bke-operator
+	$(PYTEST) -m 'not chaos'
+
+test-chaos: $(BIN)/bke-operator
+	$(PYTEST) -m chaos
+
+test-interop: $(BIN)/bke-operator
+	scripts/test-interop.sh
+
+e2e-kind: $(BIN)/bke-operator
+	scripts/e2e-kind.sh
+
+bench: $(BIN)/bke-operator
+	$(BIN)/python -m benchmarks $(BENCH)
+
+generate: $(BIN)/bke-operator
+	$(BIN)/python -m bke_operator.manifests

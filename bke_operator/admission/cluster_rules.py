@@ -1,0 +1,81 @@
+"""What a BKECluster must look like, as pure functions of it."""
+
+import re
+from collections.abc import Iterator
+
+from pydantic import BaseModel
+
+from bke_operator.admission import field_rules
+from bke_operator.admission.problems import Problem, shown
+from bke_operator.api import versions
+from bke_operator.api.cluster import ClusterSpec
+
+_SETTINGS = "spec.clusterConfig.cluster"
+_RUNTIME_PARAMS = ("data-root", "cgroupDriver", "insecure-registries")
+_HOST = r"(\w[-\w.]*|\[[0-9a-fA-F:]+\])(:\d{1,5})?"
+
+
+def problems(spec: ClusterSpec) -> Iterator[Problem]:
+    settings, artifacts = spec.settings, spec.artifacts
+    for field, version in (
+        (f"{_SETTINGS}.kubernetesVersion", settings.kubernetes_version),
+        (f"{_SETTINGS}.containerdVersion", settings.containerd_version),
+        ("spec.artifacts.runcVersion", artifacts.runc_version),
+        ("spec.artifacts.cniVersion", artifacts.cni_version),
+    ):
+        if version and not re.fullmatch(versions.PATTERN, version):
+            yield Problem(field, f"{shown(version)} is not a version", "write it as in v1.34.3")
+    endpoint = spec.control_plane_endpoint
+    if endpoint.host and not re.fullmatch(r"[-\w.:]+", endpoint.host, re.ASCII):
+        reason = f"{shown(endpoint.host)} is not a host"
+        yield Problem("spec.controlPlaneEndpoint.host", reason, "give an address or DNS name")
+    if not 0 <= endpoint.port <= 65535:
+        yield Problem("spec.controlPlaneEndpoint.port", "is not a port", "give 1 to 65535")
+    yield from field_rules.labels(f"{_SETTINGS}.labels", settings.labels)
+    yield from field_rules.kubelet(f"{_SETTINGS}.kubelet", settings.kubelet)
+    yield from field_rules.capacity("spec.kwok.capacity", spec.kwok.capacity)
+    if root := settings.container_runtime.param.get("data-root"):
+        yield from field_rules.folder(f"{_SETTINGS}.containerRuntime.param.data-root", root)
+    for name, digest in artifacts.sha256.items():
+        if not re.fullmatch(r"(sha256:)?[0-9a-fA-F]{64}", digest):
+            field = f"spec.artifacts.sha256[{shown(name)}]"
+            yield Problem(field, "is not a SHA-256 digest", "give the 64 digits of sha256sum")
+    yield from _places(spec)
+    for stage, hooks in spec.hooks.dump().items():
+        yield from field_rules.size(f"spec.hooks.{stage}", hooks)
+        for index, hook in enumerate(hooks):
+            yield from field_rules.object_name(f"spec.hooks.{stage}[{index}]", hook["configMap"])
+
+
+def unused_fields(spec: ClusterSpec) -> Iterator[str]:
+    yield from _extras("spec", spec)
+    runtime, at = spec.settings.container_runtime, f"{_SETTINGS}.containerRuntime"
+    yield from (f"{at}.param.{name}" for name in runtime.param if name not in _RUNTIME_PARAMS)
+    if runtime.cri not in ("", "containerd"):
+        yield f"{at}.cri"
+    if runtime.runtime not in ("", "runc"):
+        yield f"{at}.runtime"
+    yield from field_rules.unused_volumes(f"{_SETTINGS}.kubelet", spec.settings.kubelet)
+
+
+def _extras(at: str, part: BaseModel) -> Iterator[str]:
+    yield from (f"{at}.{name}" for name in part.model_extra or ())
+    for name, info in type(part).model_fields.items():
+        if isinstance(value := getattr(part, name), BaseModel):
+            yield from _extras(f"{at}.{info.alias}", value)
+
+
+def _places(spec: ClusterSpec) -> Iterator[Problem]:
+    urls = {f"spec.artifacts.mirrors.{name}": url for name, url in spec.artifacts.mirrors}
+    if spec.proxy:
+        urls |= {"spec.proxy.http": spec.proxy.http, "spec.proxy.https": spec.proxy.https}
+    yield from field_rules.size("spec.registries", spec.registries)
+    for index, registry in enumerate(spec.registries):
+        at = f"spec.registries[{index}]"
+        urls |= {f"{at}.mirrors[{n}]": url for n, url in enumerate(registry.mirrors)}
+        if not re.fullmatch(_HOST, registry.host, re.ASCII):
+            reason = f"{shown(registry.host)} is not a registry's host"
+            yield Problem(f"{at}.host", reason, "write it as in registry.example:5000")
+    for field, url in urls.items():
+        if url and not re.fullmatch(r"https?://[!-~]+", url):  # not shown: it may hold a login
+            yield Problem(field, "is not a URL", "start it with http:// or https://")

@@ -1,0 +1,124 @@
+"""Rules for the kinds of value that both BKENode and BKECluster hold."""
+
+import ipaddress
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence, Sized
+
+from bke_operator.admission.problems import Problem, shown
+from bke_operator.api import names, syntax
+from bke_operator.api.base import Kubelet, Label
+from bke_operator.api.node import Taint
+
+MAX_ENTRIES = 256
+MAX_VALUE = 4096
+
+_OUR_FLAGS = {
+    "node-labels": "use labels",
+    "register-with-taints": "use taints",
+    "hostname-override": "use hostname",
+    "node-ip": "it is always spec.ip; remove it",
+    **dict.fromkeys(
+        ("provider-id", "kubeconfig", "bootstrap-kubeconfig", "config", "register-node"),
+        "remove it",
+    ),
+}
+_SYSTEM_FOLDER = re.compile(
+    r"/(etc|home|opt|root|run|srv|tmp|var|var/lib|var/log|var/tmp"
+    r"|(bin|boot|dev|lib|lib64|proc|sbin|sys|usr|var/lib/bke-operator)(/.*)?)"
+)
+_QUANTITY = re.compile(r"\d+(\.\d+)?([KMGTPE]i|[mkMGTPE]|[eE]\d+)?")
+
+
+def address(field: str, text: str) -> Iterator[Problem]:
+    def problem(reason: str, fix: str) -> Problem:
+        return Problem(field, f"{shown(text)} {reason}", fix)
+
+    if match := re.fullmatch(r"([\d.]+)/\d+", text):
+        yield problem("has a prefix length", f"write just {match[1]}")
+    elif match := re.fullmatch(r"([\d.]+):\d+", text):
+        yield problem("has a port", f"write just {match[1]}, and set port")
+    elif re.fullmatch(r"[\d.]+", text) and re.search(r"(^|\.)0\d", text):
+        yield problem("has a leading zero, which some tools read as octal", "drop the zero")
+    elif text.count(":") > 1:
+        yield problem("is not IPv4, and only IPv4 is supported", "give the host's IPv4 address")
+    else:
+        try:
+            ip = ipaddress.IPv4Address(text)
+        except ValueError:
+            yield problem("is not an IPv4 address", "give one, such as 192.168.200.101")
+            return
+        special = ip.is_loopback or ip.is_link_local or ip.is_multicast or ip.is_reserved
+        if special or ip.packed[0] == 0:
+            yield problem("is not a host's unicast address", "give the one that others reach it at")
+
+
+def size(field: str, entries: Sized) -> Iterator[Problem]:
+    if len(entries) > MAX_ENTRIES:
+        yield Problem(field, f"has {len(entries)} entries", f"give at most {MAX_ENTRIES}")
+
+
+def object_name(field: str, name: str) -> Iterator[Problem]:
+    if not syntax.is_dns_name(name):
+        yield Problem(field, f"{shown(name)} is not a name", "name an object in this namespace")
+
+
+def labels(field: str, entries: Sequence[Label | Taint]) -> Iterator[Problem]:
+    yield from size(field, entries)
+    allowed = "use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
+    for index, entry in enumerate(entries[:MAX_ENTRIES]):
+        at = f"{field}[{index}]"
+        if not syntax.is_label_key(entry.key):
+            fix = f"{allowed}, after an optional DNS name and '/'"
+            yield Problem(f"{at}.key", f"{shown(entry.key)} is not a valid key", fix)
+        elif entry.key == names.OWNER_LABEL:
+            yield Problem(f"{at}.key", "the operator sets this one", "remove it")
+        elif isinstance(entry, Label) and entry.key in names.CONTROL_PLANE_LABELS:
+            yield Problem(f"{at}.key", "marks a control-plane node", "remove it")
+        if not syntax.is_label_value(entry.value):
+            yield Problem(f"{at}.value", f"{shown(entry.value)} is not a valid value", allowed)
+    given = Counter((entry.key, getattr(entry, "effect", "")) for entry in entries[:MAX_ENTRIES])
+    for (key, _), count in given.items():
+        if count > 1:
+            yield Problem(field, f"{shown(key)} is given {count} times", "keep one")
+
+
+def folder(field: str, path: str) -> Iterator[Problem]:
+    """A data folder is emptied when its host is reset."""
+    if not re.fullmatch(r"(/\w[-\w.@+]*)+/?", path, re.ASCII) or len(path) > 255:
+        fix = "give an absolute path of letters, digits, '-', '_' and '.'"
+        yield Problem(field, f"{shown(path)} is not a plain path", fix)
+    elif _SYSTEM_FOLDER.fullmatch(path.rstrip("/")):
+        yield Problem(field, f"{shown(path)} belongs to the system", "give a folder of its own")
+
+
+def kubelet(field: str, settings: Kubelet) -> Iterator[Problem]:
+    yield from size(f"{field}.extraArgs", settings.extra_args)
+    yield from size(f"{field}.extraVolumes", settings.extra_volumes)
+    for flag, value in list(settings.extra_args.items())[:MAX_ENTRIES]:
+        at = f"{field}.extraArgs[{shown(flag)}]"
+        if not re.fullmatch(r"[a-z][-a-z0-9_]{0,127}", flag):
+            yield Problem(at, "is not a flag's name", "write it without the leading dashes")
+        elif fix := _OUR_FLAGS.get(flag.replace("_", "-")):
+            yield Problem(at, "the operator sets this flag", fix)
+        # kubeadm writes the flags to an environment file, and quotes nothing.
+        if len(value) > MAX_VALUE or re.search(r"""[^!-~]|["'`$\\]""", value):
+            fix = f"give at most {MAX_VALUE} ASCII characters, with no space, quote, '$' or '\\'"
+            yield Problem(at, "kubeadm cannot pass this value on", fix)
+    yield from folder(f"{field} (root folder)", settings.root_dir or "/")
+    if settings.manifests_dir:
+        yield from folder(f"{field}.manifestsDir", settings.manifests_dir)
+
+
+def unused_volumes(field: str, settings: Kubelet) -> Iterator[str]:
+    for index, volume in enumerate(settings.extra_volumes):
+        if volume.name != "kubelet-root-dir":
+            yield f"{field}.extraVolumes[{index}]"
+
+
+def capacity(field: str, resources: Mapping[str, str]) -> Iterator[Problem]:
+    yield from size(field, resources)
+    for name, amount in list(resources.items())[:MAX_ENTRIES]:
+        if not syntax.is_label_key(name) or not _QUANTITY.fullmatch(amount):
+            reason = f"{shown(name)}: {shown(amount)} is not a resource and a quantity"
+            yield Problem(field, reason, "write it as in cpu: 4 or memory: 16Gi")

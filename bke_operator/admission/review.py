@@ -1,0 +1,156 @@
+"""The three webhooks."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+from bke_operator.admission import cluster_rules, node_rules, passwords
+from bke_operator.admission.defaults import normalise
+from bke_operator.admission.problems import Denied, Problem, shown
+from bke_operator.admission.reading import parse_node, read_cluster, read_node
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object
+from bke_operator.api.node import BKENode
+from bke_operator.api.states import ClusterState, Provisioning
+from bke_operator.kube.client import Client
+from bke_operator.kube.resources import BKE_NODES
+from bke_operator.management.claims import PENDING, Claims
+from bke_operator.management.inventory import Inventory
+from bke_operator.management.keys import KeyStore
+from bke_operator.management.passwords import scrubbed
+from bke_operator.sealing import SealError
+
+
+@dataclass(frozen=True)
+class Request:
+    """A create, or with `old` an update."""
+
+    new: Object = field(repr=False)
+    old: Object | None = field(repr=False)
+    user: str
+    dry_run: bool
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Admission:
+    client: Client
+    inventory: Inventory
+    keys: KeyStore
+    claims: Claims
+    provisioning: Provisioning  # of new nodes
+    operator_user: str
+
+    async def default_node(self, request: Request) -> Object:
+        """The merge patch that makes a BKENode fit to store.
+
+        It denies too. The schema is checked between the two webhooks, and would report its first
+        finding alone.
+        """
+        metadata = self._metadata(request)
+        obj = request.new | {"metadata": request.new["metadata"] | metadata}
+        old = self._old(request, obj)
+        node, problems = read_node(obj, old)
+        if not old:
+            problems += await self._duplicates(node)
+        password = node.spec.password
+        if not node.spec.is_control_plane:
+            try:
+                password = await passwords.sealed(node, old, self.keys)
+            except SealError as error:
+                problems.append(passwords.problem(error))
+        if problems:
+            raise Denied(problems)
+        if node.spec.is_control_plane:
+            return {}
+
+        spec = normalise(obj["spec"]) | ({"password": password} if password else {})
+        if request.old:  # as BKE stored them, which the CRD holds immutable to the letter
+            spec |= {name: request.old["spec"].get(name) for name in ("ip", "hostname", "role")}
+        metadata["annotations"] |= scrubbed(metadata["annotations"], password)
+        return {"metadata": metadata, "spec": spec}
+
+    async def validate_node(self, request: Request) -> None:
+        """Judge the object as it will be stored, after all other webhooks; then claim its IP."""
+        old = self._old(request, request.new)
+        node, problems = read_node(request.new, old)
+        if node.spec.password and not (old and old.spec.password == node.spec.password):
+            try:
+                await self.keys.open(node)
+            except SealError as error:
+                problems.append(passwords.problem(error))
+        if problems:
+            raise Denied(problems)
+        if not old and not request.dry_run and (taken := await self.claims.take(node)):
+            wait = f"if that create failed, try again in {PENDING.seconds} s"
+            raise Denied([_taken(node, taken.field, taken.holder, f"give another, or {wait}")])
+        request.warnings.extend(self._cluster_warning(node) if not old else ())
+        request.warnings.extend(_unused(node_rules.unused_fields(node)))
+
+    async def validate_cluster(self, request: Request) -> None:
+        cluster, problems = read_cluster(request.new, request.old)
+        if problems:
+            raise Denied(problems)
+        request.warnings.extend(_unused(cluster_rules.unused_fields(cluster.spec)))
+
+    def _metadata(self, request: Request) -> Object:
+        """A new node gets its finalizer and first pin here, so it is never stored without them."""
+        metadata = request.new["metadata"]
+        annotations = dict(metadata.get("annotations") or {})
+        if request.old:  # `kubectl replace` with the original file drops pins without meaning to
+            before = request.old["metadata"].get("annotations") or {}
+            pins = {pin: before[pin] for pin in names.PINS if pin in before}
+            return {"annotations": pins | annotations}
+        annotations.setdefault(names.PIN_PROVISIONER, self.provisioning.value)
+        finalizers = dict.fromkeys([*(metadata.get("finalizers") or ()), names.FINALIZER])
+        return {"annotations": annotations, "finalizers": list(finalizers)}
+
+    def _old(self, request: Request, new: Object) -> BKENode | None:
+        if not request.old:
+            return None
+        old = request.old
+        if request.user == self.operator_user:  # whose changes to the pins are no changes
+            annotations = new["metadata"].get("annotations") or {}
+            old = old | {"metadata": old["metadata"] | {"annotations": annotations}}
+        return parse_node(old)[0]
+
+    async def _duplicates(self, node: BKENode) -> list[Problem]:
+        """What the cache knows of, for a complete denial and for dry runs. Claims settle races."""
+        problems = []
+        for name, holders in (
+            ("ip", self.inventory.by_ip[node.spec.ip]),
+            ("hostname", self.inventory.by_node_name[node.cluster_key, node.spec.hostname.lower()]),
+        ):
+            for key in sorted(holders):
+                cached = self.inventory.nodes.get(key)
+                live = await self.client.get_metadata(BKE_NODES, key)
+                if not cached or not live or live["uid"] != cached.metadata.uid:
+                    continue
+                if "deletionTimestamp" in live:
+                    problems.append(_taken(node, name, key, "wait until its deletion has finished"))
+                elif key != node.key:
+                    problems.append(_taken(node, name, key, "give another, or delete that BKENode"))
+        return problems
+
+    def _cluster_warning(self, node: BKENode) -> list[str]:
+        cluster = self.inventory.clusters.get(node.cluster_key)
+        named = f"BKECluster {node.cluster_key}"
+        if not cluster:
+            return [f"{named} does not exist; the node will wait for it"]
+        if cluster.paused:
+            return [f"{named} is paused; the node will wait for it"]
+        for held in cluster.status.conditions:
+            if held.type == "WorkersCanJoin" and held.status != "True":
+                return [f"{named} cannot take workers yet ({held.reason}); the node will wait"]
+        if cluster.status.cluster_status == ClusterState.UNHEALTHY:
+            return [f"{named} is Unhealthy; the node will join all the same"]
+        return []
+
+
+def _taken(node: BKENode, name: str, holder: Key, fix: str) -> Problem:
+    value = shown(getattr(node.spec, name))
+    return Problem(f"spec.{name}", f"{value} is already used by BKENode {holder}", fix)
+
+
+def _unused(fields: Iterable[str]) -> list[str]:
+    listed = ", ".join(fields)
+    return [f"these fields are kept but have no effect: {listed}"] if listed else []

@@ -1,0 +1,22 @@
+"""What a host has to know about the cluster that it joins."""
+
+from dataclasses import dataclass, field
+
+from bke_operator.api.base import Object
+
+
+@dataclass(frozen=True)
+class Target:
+    endpoint: str  # host:port
+    version: str  # the API server's
+    ca_pem: str
+    kubelet_config: Object
+    cluster_config: Object
+
+
+@dataclass(frozen=True)
+class Token:
+    """A bootstrap token."""
+
+    id: str
+    secret: str = field(repr=False)

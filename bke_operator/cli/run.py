@@ -1,0 +1,65 @@
+"""`bke-operator run`."""
+
+import os
+import socket
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from bke_operator.cli.options import Context, Kubeconfig, LogFormat, Logs, Verbose
+
+
+def run(
+    test_mode: Annotated[
+        bool, typer.Option("--test-mode", help="Register fake Nodes, and never open SSH.")
+    ] = False,
+    bundle: Annotated[
+        Path | None, typer.Option(help="A folder made by `bke-operator bundle`.", file_okay=False)
+    ] = None,
+    cache_dir: Annotated[
+        Path | None, typer.Option(help="Where downloads are kept. Default: the user's cache.")
+    ] = None,
+    migrate_bke_passwords: Annotated[
+        bool,
+        typer.Option("--migrate-bke-passwords", help="Read and re-seal passwords that BKE stored."),
+    ] = False,
+    listen: Annotated[str, typer.Option(help="The address to listen on.")] = "0.0.0.0",
+    webhook_port: Annotated[int, typer.Option(help="The port of the webhooks.")] = 9443,
+    health_port: Annotated[int, typer.Option(help="The port of probes and metrics.")] = 8080,
+    identity: Annotated[
+        str | None,
+        typer.Option(envvar="POD_NAME", help="This replica's name; no other may run under it."),
+    ] = None,
+    lease_seconds: Annotated[
+        int, typer.Option(min=3, help="How long a dead leader holds up its successor.")
+    ] = 15,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+    verbose: Verbose = 0,
+    log_format: Logs = LogFormat.TEXT,
+) -> None:
+    """Run the operator."""
+    import uvloop
+
+    from bke_operator import operator, telemetry
+    from bke_operator.kube.login import login
+
+    telemetry.configure_logging(verbose, log_format is LogFormat.JSON)
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache")
+    options = operator.Options(
+        test_mode=test_mode,
+        listen=listen,
+        webhook_port=webhook_port,
+        health_port=health_port,
+        identity=identity or f"{socket.gethostname()}-{os.urandom(4).hex()}",
+        lease_seconds=lease_seconds,
+        cache_dir=cache_dir or user_cache.expanduser() / "bke-operator" / "artifacts",
+        bundle=bundle,
+        migrate_bke_passwords=migrate_bke_passwords,
+    )
+
+    async def main() -> None:
+        await operator.run(await login(kubeconfig, context), options)
+
+    uvloop.run(main())

@@ -1,0 +1,1 @@
+"""The reconcilers of BKENodes and BKEClusters. Only the leader runs them."""

@@ -1,0 +1,66 @@
+"""A BKECluster's events."""
+
+import asyncio
+import logging
+import time
+from datetime import UTC, datetime
+
+from bke_operator.api import names
+from bke_operator.api.base import Key, timestamp
+from bke_operator.api.cluster import BKECluster
+from bke_operator.api.states import Event
+from bke_operator.kube.client import ApiError, Client
+
+log = logging.getLogger(__name__)
+
+_GATHER_SECONDS = 0.5
+_MAX_NAMES = 10
+
+
+class Events:
+    """What happens to many nodes at once becomes one event that names them."""
+
+    def __init__(self, client: Client) -> None:
+        self._client = client
+        self._pending: dict[tuple[Key, str, Event, str], list[str]] = {}
+        self._wanted = asyncio.Event()
+
+    def add(self, cluster: BKECluster, event: Event, text: str, node: str = "") -> None:
+        nodes = self._pending.setdefault((cluster.key, cluster.metadata.uid, event, text), [])
+        if node:
+            nodes.append(node)
+        self._wanted.set()
+
+    async def run(self) -> None:
+        while True:
+            await self._wanted.wait()
+            await asyncio.sleep(_GATHER_SECONDS)
+            self._wanted.clear()
+            batch, self._pending = self._pending, {}
+            for (cluster, uid, event, text), nodes in batch.items():
+                more = f" and {len(nodes) - _MAX_NAMES} more" * (len(nodes) > _MAX_NAMES)
+                message = f"{', '.join(nodes[:_MAX_NAMES])}{more}: {text}" if nodes else text
+                await self._post(cluster, uid, event, message)
+
+    async def _post(self, cluster: Key, uid: str, event: Event, message: str) -> None:
+        now = timestamp(datetime.now(UTC))
+        about = {"apiVersion": names.API_VERSION, "kind": "BKECluster", "uid": uid}
+        name = f"{cluster.name[:200].rstrip('.-')}.{time.time_ns():x}"
+        try:
+            await self._client.create(
+                {
+                    "apiVersion": "v1",
+                    "kind": "Event",
+                    "metadata": {"namespace": cluster.namespace, "name": name},
+                    "involvedObject": about | cluster._asdict(),
+                    "type": "Warning" if event.is_warning else "Normal",
+                    "reason": event,
+                    "message": message[:1024],
+                    "source": {"component": names.OPERATOR},
+                    "firstTimestamp": now,
+                    "lastTimestamp": now,
+                    "count": 1,
+                }
+            )
+        except ApiError as error:  # events are a courtesy; the status holds the truth
+            log.debug("cannot post %s for %s: %s", event, cluster, error)

@@ -1,0 +1,65 @@
+"""Resolving what BKE objects refer to, into values that a provisioner can use."""
+
+from collections.abc import Iterator, Sequence
+
+from bke_operator import sealing
+from bke_operator.api.base import Key
+from bke_operator.api.cluster import ClusterSpec, Hook
+from bke_operator.api.errors import Error, Failure
+from bke_operator.api.node import BKENode
+from bke_operator.api.states import Reason
+from bke_operator.kube.client import ApiError, Client
+from bke_operator.kube.resources import CONFIG_MAPS
+from bke_operator.management.inventory import secrets_of
+from bke_operator.management.keys import KeyStore
+from bke_operator.management.secrets import read_labelled
+from bke_operator.provisioners.plan import Script, Secrets
+from bke_operator.sealing import SealError
+
+
+async def read_password(keys: KeyStore, node: BKENode) -> str:
+    if not node.spec.password:
+        return ""
+    try:
+        if not sealing.looks_sealed(node.spec.password):
+            raise SealError("was stored by BKE; run with --migrate-bke-passwords, or give it again")
+        return await keys.open(node)
+    except ApiError:
+        raise
+    except Error as error:
+        subject = "The password" if isinstance(error, SealError) else "Cannot open the password:"
+        raise Failure(Reason.CREDENTIALS_UNAVAILABLE, f"{subject} {error}.") from None
+
+
+async def read_secrets(client: Client, node: BKENode, cluster: ClusterSpec | None) -> Secrets:
+    """Those for the login; with a `cluster`, also those for its registries and file server."""
+    wanted = {key.name for key in secrets_of(node)}
+    wanted |= set(_secrets_of(cluster)) if cluster else set()
+    namespace = node.metadata.namespace
+    return {name: await read_labelled(client, Key(namespace, name)) for name in sorted(wanted)}
+
+
+async def read_scripts(client: Client, namespace: str, hooks: Sequence[Hook]) -> list[Script]:
+    scripts = []
+    for hook in hooks:
+        key = Key(namespace, hook.config_map)
+        data = (await client.get(CONFIG_MAPS, key) or {}).get("data", {})
+        if hook.key not in data:
+            message = f"ConfigMap {key} is missing, or has no key {hook.key}. Add it."
+            raise Failure(Reason.HOOK_FAILED, message)
+        scripts.append(
+            Script(f"{hook.config_map}/{hook.key}", data[hook.key], hook.timeout_seconds)
+        )
+    return scripts
+
+
+def _secrets_of(cluster: ClusterSpec) -> Iterator[str]:
+    files, images = cluster.settings.http_repo, cluster.settings.image_repo
+    for ref in (
+        files and files.auth_secret_ref,
+        images and images.auth_secret_ref,
+        images and images.tls_secret_ref,
+        *(registry.credentials_secret_ref for registry in cluster.registries),
+    ):
+        if ref and ref.name:
+            yield ref.name

@@ -1,0 +1,1 @@
+"""The management cluster: the BKE objects, and what the operator keeps beside them."""

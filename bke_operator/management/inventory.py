@@ -1,0 +1,76 @@
+"""Every replica's cached view of the BKE objects."""
+
+import asyncio
+import sys
+from typing import Any
+
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object
+from bke_operator.api.cluster import BKECluster
+from bke_operator.api.node import BKENode
+from bke_operator.kube.cache import Cache
+from bke_operator.kube.client import Client
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, SECRETS
+
+
+class Inventory:
+    def __init__(self, client: Client) -> None:
+        self.nodes = Cache(client, BKE_NODES, _node)
+        self.clusters = Cache(client, BKE_CLUSTERS, BKECluster.model_validate)
+        # Only to learn that one has changed: a Secret's content is read when it is needed.
+        self.secret_versions = Cache(
+            client, SECRETS, _version, labelSelector=f"{names.CREDENTIALS_LABEL}=true"
+        )
+        self.by_cluster = self.nodes.index(lambda node: [node.cluster_key])
+        self.by_ip = self.nodes.index(lambda node: [node.spec.ip])
+        self.by_node_name = self.nodes.index(
+            lambda node: [(node.cluster_key, node.node_name)] if node.node_name else []
+        )
+        self.by_provider_id = self.nodes.index(
+            lambda node: [] if node.pin(names.PIN_NODE) else [node.provider_id]
+        )
+        self._by_pinned_cluster = self.nodes.index(_pinned_cluster)
+        self.by_secret = self.nodes.index(secrets_of)
+        self._caches: list[Cache[Any]] = [self.nodes, self.clusters, self.secret_versions]
+
+    def workers(self, cluster: Key) -> list[BKENode]:
+        members = map(self.nodes.get, self.by_cluster[cluster])
+        return [node for node in members if node and not node.spec.is_control_plane]
+
+    def pinned_elsewhere(self, cluster: Key, uid: str) -> bool:
+        """Whether any of a BKECluster's nodes belongs to a cluster other than `uid`."""
+        pinned = self._by_pinned_cluster
+        return pinned.count((cluster, None)) != pinned.count((cluster, uid))
+
+    async def synced(self) -> None:
+        for cache in self._caches:
+            await cache.synced.wait()
+
+    async def run(self) -> None:
+        await asyncio.gather(*(cache.run() for cache in self._caches))
+
+
+def secrets_of(node: BKENode) -> list[Key]:
+    bastion = node.spec.bastion
+    refs = (node.spec.credentials_secret_ref, bastion and bastion.credentials_secret_ref)
+    return [Key(node.metadata.namespace, ref.name) for ref in refs if ref]
+
+
+def _pinned_cluster(node: BKENode) -> list[tuple[Key, str | None]]:
+    uid = node.pin(names.PIN_CLUSTER)
+    return [(node.cluster_key, uid), (node.cluster_key, None)] if uid else []
+
+
+def _node(obj: Object) -> BKENode:
+    """Without others' annotations: kubectl's alone is as large as the rest of the object."""
+    annotations = obj["metadata"].get("annotations", {})
+    ours = {
+        sys.intern(key): value
+        for key, value in annotations.items()
+        if key.startswith(names.GROUP) or key == names.PAUSED
+    }
+    return BKENode.model_validate(obj | {"metadata": obj["metadata"] | {"annotations": ours}})
+
+
+def _version(secret: Object) -> str:
+    return str(secret["metadata"]["resourceVersion"])

@@ -1,0 +1,94 @@
+"""The Secret that holds the sealing keys.
+
+Format 1: `format` is `1`, `primary` is the id of the key that seals, and each `key-ID` is 32 bytes.
+"""
+
+import base64
+from collections.abc import Callable
+from contextlib import suppress
+
+from bke_operator import sealing
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object
+from bke_operator.api.errors import Error
+from bke_operator.api.node import BKENode
+from bke_operator.kube.cache import Cache
+from bke_operator.kube.client import Client, Conflict
+from bke_operator.kube.resources import SECRETS
+from bke_operator.management.secrets import decoded
+from bke_operator.sealing import Keyring, SealError, UnknownKey
+
+KEY_SECRET = Key(names.SYSTEM_NAMESPACE, names.KEY_SECRET)
+BKE_KEY_SECRET = Key("cluster-system", "bke-password-encryption-key")
+
+
+def keyring_of(secret: Object) -> Keyring:
+    data = decoded(secret)
+    keys = {name[4:]: key for name, key in data.items() if name.startswith("key-")}
+    primary = data.get("primary", b"").decode(errors="replace")
+    if data.get("format") != b"1" or primary not in keys or {*map(len, keys.values())} != {32}:
+        raise Error(f"the key Secret {KEY_SECRET} is damaged or from a later release; restore it")
+    return Keyring(primary, keys)
+
+
+def secret_data(keyring: Keyring) -> dict[str, str]:
+    data = {"format": b"1", "primary": keyring.primary.encode()}
+    data |= {f"key-{key_id}": key for key_id, key in keyring.keys.items()}
+    return {name: base64.b64encode(value).decode() for name, value in data.items()}
+
+
+class KeyStore:
+    def __init__(self, client: Client, in_use: Callable[[], bool], migrate: bool = False) -> None:
+        """`in_use` says whether sealed values exist; `migrate` allows reading BKE's format."""
+        self._client, self._in_use, self.migrate = client, in_use, migrate
+        self.cache: Cache[Object] = Cache(
+            client,
+            SECRETS,
+            dict,
+            KEY_SECRET.namespace,
+            fieldSelector=f"metadata.name={KEY_SECRET.name}",
+        )
+
+    async def keyring(self, *, live: bool = False) -> Keyring:
+        """The keys. The first is made here, but never in place of one that is still needed."""
+        secret = None if live else self.cache.get(KEY_SECRET)
+        if secret := secret or await self._client.get(SECRETS, KEY_SECRET):
+            return keyring_of(secret)
+        if self._in_use():
+            raise Error(
+                f"the key Secret {KEY_SECRET} is missing while passwords are sealed with it; "
+                "restore it from a backup, or move those BKENodes to credentialsSecretRef"
+            )
+        with suppress(Conflict):  # the other replica was faster
+            await self._client.create(
+                {
+                    "apiVersion": "v1",
+                    "kind": "Secret",
+                    "metadata": KEY_SECRET._asdict(),
+                    "data": secret_data(Keyring.generate()),
+                }
+            )
+        return await self.keyring(live=True)
+
+    async def seal(self, password: str, node: BKENode) -> str:
+        return (await self.keyring()).seal(password, sealing.binding(node))
+
+    async def open(self, node: BKENode) -> str:
+        """The plaintext of a node's sealed password."""
+        value, bound_to = node.spec.password, sealing.binding(node)
+        try:
+            return (await self.keyring()).open(value, bound_to)
+        except UnknownKey:  # perhaps rotated or restored a moment ago
+            return (await self.keyring(live=True)).open(value, bound_to)
+
+    async def open_bke(self, value: str) -> str:
+        """BKE's format is bound to nothing, so whoever can read one could aim it at any host."""
+        found = "is in BKE's OFMK format, which is read only"
+        if not self.migrate:
+            raise SealError(f"{found} while the operator runs with --migrate-bke-passwords")
+        secret = await self._client.get(SECRETS, BKE_KEY_SECRET)
+        try:
+            key = base64.b64decode(decoded(secret or {})["encryption-key"])
+        except (KeyError, ValueError):
+            raise SealError(f"{found} while BKE's key is in Secret {BKE_KEY_SECRET}") from None
+        return sealing.open_bke(value, key)

@@ -1,0 +1,32 @@
+"""Secrets that a BKE object refers to."""
+
+import base64
+
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object
+from bke_operator.api.errors import Failure
+from bke_operator.api.states import Reason
+from bke_operator.kube.client import Client
+from bke_operator.kube.resources import SECRETS
+
+
+def decoded(secret: Object) -> dict[str, bytes]:
+    return {name: base64.b64decode(value) for name, value in (secret.get("data") or {}).items()}
+
+
+def text_of(secret: Object) -> dict[str, str]:
+    """A Secret's values, less the line break that `echo` and editors add."""
+    values = decoded(secret).items()
+    return {name: value.decode(errors="replace").rstrip("\r\n") for name, value in values}
+
+
+async def read_labelled(client: Client, key: Key) -> dict[str, str]:
+    """Without the label, a BKENode could have any Secret of its namespace sent to a host."""
+    secret = await client.get(SECRETS, key)
+    if not secret or secret["metadata"].get("labels", {}).get(names.CREDENTIALS_LABEL) != "true":
+        raise Failure(
+            Reason.CREDENTIALS_UNAVAILABLE,
+            f"Secret {key} is missing or not labelled for this use. Create it, and run: kubectl "
+            f"label secret -n {key.namespace} {key.name} {names.CREDENTIALS_LABEL}=true",
+        )
+    return text_of(secret)

@@ -1,0 +1,240 @@
+"""The operator process: kopf, the caches, the election and the probes, wired together.
+
+kopf serves admission and runs the process's life cycle. It does not watch or reconcile: its
+handlers cannot tell when a list is complete, miss deletions during an outage, and cost more per
+event than our whole reconcile.
+"""
+
+import asyncio
+import itertools
+import logging
+import time
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import kopf
+from aiohttp import web
+from prometheus_client.aiohttp import make_aiohttp_handler
+
+from bke_operator import sealing, telemetry
+from bke_operator.admission.certificates import ServingCertificate
+from bke_operator.admission.review import Admission, Request
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object
+from bke_operator.api.errors import Error
+from bke_operator.api.states import Provisioning
+from bke_operator.controllers.manager import lead
+from bke_operator.kube.client import ApiError, Client, Connection, session_for
+from bke_operator.kube.election import Election
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, Resource
+from bke_operator.management.claims import Claims
+from bke_operator.management.inventory import Inventory
+from bke_operator.management.keys import KeyStore
+from bke_operator.provisioners.plan import Provisioner
+
+log = logging.getLogger(__name__)
+
+_LEADER_LEASE = Key(names.SYSTEM_NAMESPACE, names.OPERATOR)
+_WHO_AM_I = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+
+
+@dataclass(frozen=True)
+class Options:
+    test_mode: bool
+    listen: str
+    webhook_port: int
+    health_port: int
+    identity: str
+    lease_seconds: int
+    cache_dir: Path
+    bundle: Path | None
+    migrate_bke_passwords: bool
+
+
+async def run(connection: Connection, options: Options) -> None:
+    """Until SIGTERM or SIGINT."""
+    async with AsyncExitStack() as stack:
+        # Three pools, so that a flood of reconciles delays neither admission nor the Lease.
+        clients = [await stack.enter_async_context(Client(connection)) for _ in range(3)]
+        operator = _Operator(options, *clients)
+        await _serve_probes(stack, options, operator.serving)
+        await operator.run()
+
+
+class _Operator:
+    def __init__(self, options: Options, work: Client, admission: Client, leases: Client) -> None:
+        self._options, self._work, self._client = options, work, admission
+        self._inventory = Inventory(admission)
+        self._claims = Claims(admission)
+        self._keys = KeyStore(admission, self._any_sealed, options.migrate_bke_passwords)
+        self._certificate = ServingCertificate(admission, names.SYSTEM_NAMESPACE)
+        self._election = Election(leases, _LEADER_LEASE, options.identity, options.lease_seconds)
+        self._admission: asyncio.Future[Admission] = asyncio.Future()
+        self.serving = asyncio.Event()
+
+    async def run(self) -> None:
+        registry, stop = kopf.OperatorRegistry(), asyncio.Event()
+        background = asyncio.create_task(self._background())
+        background.add_done_callback(lambda _: stop.set())
+
+        @kopf.on.login(registry=registry)
+        async def login(**_: Any) -> kopf.AiohttpSession:
+            connection = self._client.connection  # kopf needs it only to discover our resources
+            session = session_for(connection)
+            return kopf.AiohttpSession(server=connection.server, aiohttp_session=session)
+
+        @kopf.on.cleanup(registry=registry)
+        async def hand_over(**_: Any) -> None:
+            background.cancel()
+            await asyncio.wait([background])
+
+        mutate, validate = kopf.on.mutate, kopf.on.validate
+        for kind, resource, path, review in (
+            (mutate, BKE_NODES, names.DEFAULT_NODE_WEBHOOK, Admission.default_node),
+            (validate, BKE_NODES, names.VALIDATE_NODE_WEBHOOK, Admission.validate_node),
+            (validate, BKE_CLUSTERS, names.VALIDATE_CLUSTER_WEBHOOK, Admission.validate_cluster),
+        ):
+            register = kind(*_selector(resource), id=path, registry=registry)
+            register(self._handler(path, review))
+
+        await kopf.operator(
+            registry=registry,
+            settings=self._settings(),
+            standalone=True,
+            clusterwide=True,
+            stop_flag=stop,
+        )
+        if background.done() and not background.cancelled():
+            background.result()
+
+    def _settings(self) -> kopf.OperatorSettings:
+        settings = kopf.OperatorSettings()
+        settings.admission.server = self._webhook_server
+        settings.posting.enabled = False
+        settings.scanning.disabled = True
+        settings.networking.error_backoffs = itertools.repeat(1)  # outlast any outage
+        logging.getLogger("kopf.objects").disabled = True  # it logs each denial as a crash
+        return settings
+
+    async def _webhook_server(
+        self, review: kopf.WebhookFn
+    ) -> AsyncIterator[kopf.WebhookClientConfig]:
+        """kopf's own server, opened only once the answers can be right."""
+        await self._admission
+        options, tls = self._options, self._certificate.context
+        server = kopf.WebhookServer(addr=options.listen, port=options.webhook_port, context=tls)
+        server._build_ssl = lambda: (None, tls)  # type: ignore[method-assign]  # or it makes its own
+        async for config in server(review):
+            log.info("serving admission on %s:%d", options.listen, options.webhook_port)
+            self.serving.set()
+            yield config
+
+    def _handler(
+        self, path: str, review: Callable[[Admission, Request], Awaitable[Object | None]]
+    ) -> Callable[..., Awaitable[None]]:
+        async def handle(
+            *,
+            new: Mapping[str, Any],
+            old: Mapping[str, Any] | None,
+            operation: str,
+            userinfo: Mapping[str, Any],
+            dryrun: bool,
+            warnings: list[str],
+            patch: kopf.Patch,
+            **_: Any,
+        ) -> None:
+            if operation not in ("CREATE", "UPDATE"):
+                return
+            request = Request(
+                dict(new), dict(old) if old else None, userinfo["username"], dryrun, warnings
+            )
+            began, allowed = time.monotonic(), "false"
+            try:
+                patch.update(await review(self._admission.result(), request) or {})
+                allowed = "true"
+            except Error as error:
+                code = 503 if isinstance(error, ApiError) else 400
+                raise kopf.AdmissionError(str(error), code=code) from None
+            except Exception:
+                log.exception("unexpected error in %s", path)
+                raise kopf.AdmissionError("internal error; see the operator's log") from None
+            finally:
+                telemetry.ADMISSION_SECONDS.labels(path, allowed).observe(time.monotonic() - began)
+
+        return handle
+
+    async def _background(self) -> None:
+        inventory, claims, keys = self._inventory, self._claims, self._keys
+        ssh = None if self._options.test_mode else _ssh(self._options)
+        async with asyncio.TaskGroup() as tasks:
+            for watch in (inventory, claims.cache, keys.cache):
+                tasks.create_task(watch.run())
+            await inventory.synced()
+            await claims.cache.synced.wait()
+            self._admission.set_result(await self._start_admission())
+            tasks.create_task(self._certificate.run())
+            fence = self._election.fence
+            await self._election.run(lambda: lead(self._work, inventory, keys, claims, ssh, fence))
+
+    async def _start_admission(self) -> Admission:
+        while True:
+            try:
+                await self._certificate.ensure()
+                for node in self._inventory.nodes.values():
+                    if not node.deleting:
+                        await self._claims.ensure(node)
+                path = "/apis/authentication.k8s.io/v1/selfsubjectreviews"
+                me = await self._client.request("POST", path, _WHO_AM_I)
+                break
+            except ApiError as error:
+                log.warning("cannot start yet: %s", error)
+                await asyncio.sleep(1)
+        try:
+            await self._keys.keyring()
+        except Error as error:  # all else works meanwhile
+            log.error("%s", error)
+        provisioning = Provisioning.KWOK if self._options.test_mode else Provisioning.SSH
+        user = me["status"]["userInfo"]["username"]
+        return Admission(
+            self._client, self._inventory, self._keys, self._claims, provisioning, user
+        )
+
+    def _any_sealed(self) -> bool:
+        nodes = self._inventory.nodes.values()
+        return any(sealing.looks_sealed(node.spec.password) for node in nodes)
+
+
+def _selector(resource: Resource) -> tuple[str, str]:
+    return resource.api_version, resource.plural
+
+
+def _ssh(options: Options) -> Provisioner:
+    """Imported here, so that test mode does not even load an SSH client."""
+    from bke_operator.provisioners.ssh.artifacts import ArtifactStore
+    from bke_operator.provisioners.ssh.host import SshProvisioner
+
+    return SshProvisioner(ArtifactStore(options.cache_dir, options.bundle))
+
+
+async def _serve_probes(stack: AsyncExitStack, options: Options, serving: asyncio.Event) -> None:
+    async def alive(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def ready(request: web.Request) -> web.Response:
+        return await alive(request) if serving.is_set() else web.Response(status=503)
+
+    app = web.Application()
+    routes = {"/healthz": alive, "/readyz": ready, "/metrics": make_aiohttp_handler()}
+    app.add_routes(web.get(path, handler) for path, handler in routes.items())
+    runner = web.AppRunner(app, access_log=None)
+    await runner.setup()
+    stack.push_async_callback(runner.cleanup)
+    try:
+        await web.TCPSite(runner, options.listen, options.health_port).start()
+    except OSError as error:
+        raise Error(
+            f"cannot serve probes: {error.strerror}; choose another --health-port"
+        ) from None

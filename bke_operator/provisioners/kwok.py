@@ -1,0 +1,133 @@
+"""Fake Nodes, as KWOK knows them. There is no host, so most steps have nothing to do."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from bke_operator.api import names
+from bke_operator.api.base import Object
+from bke_operator.api.errors import Failure
+from bke_operator.api.node import BKENode
+from bke_operator.api.states import FAILED, Reason, State, Step
+from bke_operator.api.target import Token
+from bke_operator.provisioners.plan import Host, Inspection, Plan, Report, Script, Standing
+from bke_operator.workload.nodes import Look, Node, Nodes, Record
+
+TAINT = {"key": names.KWOK_NODE, "value": "fake", "effect": "NoSchedule"}
+_CAPACITY = {"cpu": "32", "memory": "256Gi", "pods": "110"}
+
+
+@dataclass(frozen=True)
+class KwokProvisioner:
+    nodes: Nodes
+    look: Look
+
+    @asynccontextmanager
+    async def open(self, plan: Plan, pins: dict[str, str]) -> AsyncIterator[Host]:
+        yield FakeHost(plan, self.nodes, self.look)
+
+
+@dataclass(frozen=True)
+class FakeHost:
+    plan: Plan
+    nodes: Nodes
+    look: Look
+
+    @property
+    def _name(self) -> str:
+        return self.plan.node.node_name or self.plan.node.key.name
+
+    async def inspect(self) -> Inspection:
+        node = self.nodes.cached(self._name)
+        if (
+            node
+            and node.owner == self.plan.owner
+            and node.provider_id == self.plan.node.provider_id
+        ):
+            return Inspection(self._name, Standing.JOINED)
+        return Inspection(self._name, Standing.UNMARKED, node.machine_id if node else "")
+
+    async def join(self, name: str, token: Callable[[], Awaitable[Token]]) -> None:
+        await self.nodes.create(self._manifest(name))
+
+    async def stage_upgrade(self, version: str, report: Report) -> bool:
+        return True
+
+    async def upgrade(self, version: str) -> None:
+        def patch(node: Node) -> Object:
+            return {"metadata": {"annotations": {names.FAKE_KUBELET_VERSION: version}}}
+
+        if node := self.nodes.cached(self._name):
+            await self.nodes.change(node, patch)
+
+    async def prepare(self, name: str, report: Report) -> None: ...
+
+    async def adopt(self, name: str) -> None: ...
+
+    async def run_hook(self, step: Step, script: Script, name: str) -> None: ...
+
+    async def reset(self) -> None: ...
+
+    async def end_upgrade(self, *, keep: bool) -> None: ...
+
+    def _manifest(self, name: str) -> Object:
+        """Complete from the start, so that finishing the join costs no second write."""
+        plan, spec = self.plan, self.plan.node.spec
+        capacity = (
+            _CAPACITY | plan.cluster.kwok.capacity | (spec.kwok.capacity if spec.kwok else {})
+        )
+        record = Record(joined=True, version=plan.cluster.settings.kubernetes_version)
+        return {
+            "apiVersion": "v1",
+            "kind": "Node",
+            "metadata": {
+                "name": name,
+                "annotations": {
+                    names.KWOK_NODE: "fake",
+                    names.NODE_RECORD: str(self.look.noted_in(record)),
+                    "node.alpha.kubernetes.io/ttl": "0",
+                    **{key: value for key, value in self.look.annotations.items() if value},
+                },
+                "labels": {
+                    "type": "kwok",
+                    "kubernetes.io/hostname": name,
+                    "kubernetes.io/arch": "amd64",
+                    "kubernetes.io/os": "linux",
+                    "beta.kubernetes.io/arch": "amd64",
+                    "beta.kubernetes.io/os": "linux",
+                    **self.look.labels,
+                },
+            },
+            "spec": {"providerID": plan.node.provider_id, "taints": self.look.taints},
+            "status": {
+                "capacity": capacity,
+                "allocatable": capacity,
+                "addresses": [
+                    {"type": "InternalIP", "address": spec.ip},
+                    {"type": "Hostname", "address": name},
+                ],
+                "nodeInfo": {"kubeletVersion": plan.version},
+            },
+        }
+
+
+async def rehearse(node: BKENode, state: State) -> None:
+    """Linger or fail in a state, if an annotation asks for it. Changing one ends the attempt."""
+    annotations = node.metadata.annotations
+    linger, fail = (annotations.get(name, "") for name in (names.LINGER_IN, names.FAIL_IN))
+    where, _, seconds = (part.strip() for part in linger.partition("="))
+    states = [each.lower() for each in FAILED]
+    if linger and (where.lower() not in states or not re.fullmatch(r"(\d+(\.\d+)?s?)?", seconds)):
+        raise _misspelt(names.LINGER_IN, "STATE or STATE=SECONDS")
+    if fail and fail.strip().lower() not in states:
+        raise _misspelt(names.FAIL_IN, "STATE")
+    if where.lower() == state.lower():
+        await (asyncio.sleep(float(seconds.rstrip("s"))) if seconds else asyncio.Event().wait())
+    if fail.strip().lower() == state.lower():
+        raise Failure(Reason.REHEARSED, f"Failing on request; remove {names.FAIL_IN} to go on.")
+
+
+def _misspelt(annotation: str, form: str) -> Failure:
+    return Failure(Reason.REHEARSED, f"Write {annotation} as {form}, with {', '.join(FAILED)}.")

@@ -1,0 +1,91 @@
+"""What the controller hands to a provisioner, and what it gets back."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Protocol
+
+from bke_operator.api.base import Kubelet
+from bke_operator.api.checks import Finding
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.node import BKENode
+from bke_operator.api.states import Step
+from bke_operator.api.target import Target, Token
+
+Secrets = Mapping[str, Mapping[str, str]]
+Report = Callable[[Step], Awaitable[None]]
+"""Called before each step. It may end the work by raising."""
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    text: str
+    seconds: int
+
+
+@dataclass(frozen=True)
+class Plan:
+    node: BKENode
+    cluster: ClusterSpec
+    target: Target
+    owner: str
+    password: str = field(default="", repr=False)
+    secrets: Secrets = field(default_factory=dict, repr=False)  # those referred to, by name
+
+    @property
+    def version(self) -> str:
+        return self.cluster.settings.kubernetes_version or self.target.version
+
+    @property
+    def kubelet(self) -> Kubelet:
+        return self.node.spec.kubelet or self.cluster.settings.kubelet
+
+
+class Standing(Enum):
+    """How far we have got with a host, by the record on it."""
+
+    UNMARKED = auto()  # or marked by another
+    MARKED = auto()
+    JOINED = auto()
+
+
+@dataclass(frozen=True)
+class Inspection:
+    node_name: str
+    standing: Standing
+    machine_id: str = ""
+    findings: tuple[Finding, ...] = ()
+
+
+class Host(Protocol):
+    """One host, for one attempt. Every method can be repeated, and raises Failure."""
+
+    async def inspect(self) -> Inspection:
+        """Change nothing. Wait for a command of an earlier attempt that still runs."""
+
+    async def prepare(self, name: str, report: Report) -> None:
+        """Mark the host as ours, make it ready to join, and undo any earlier, stale join."""
+
+    async def join(self, name: str, token: Callable[[], Awaitable[Token]]) -> None: ...
+
+    async def adopt(self, name: str) -> None: ...
+
+    async def run_hook(self, step: Step, script: Script, name: str) -> None: ...
+
+    async def reset(self) -> None:
+        """Undo all that we did, if the host has our mark."""
+
+    async def stage_upgrade(self, version: str, report: Report) -> bool:
+        """Put the files in reach. False if the kubelet is not ours to replace."""
+
+    async def upgrade(self, version: str) -> None: ...
+
+    async def end_upgrade(self, *, keep: bool) -> None:
+        """Keep the new kubelet, or put the previous one back."""
+
+
+class Provisioner(Protocol):
+    def open(self, plan: Plan, pins: dict[str, str]) -> AbstractAsyncContextManager[Host]:
+        """Reach the host. Keys that it shows go into `pins`, even if the login then fails."""

@@ -1,0 +1,139 @@
+"""Whether a host is fit to be a worker. Each check is a pure function of its facts."""
+
+from collections.abc import Iterator
+
+from bke_operator.api.checks import Check, Finding
+from bke_operator.api.versions import Version, skew_problem
+from bke_operator.provisioners.plan import Plan
+from bke_operator.provisioners.ssh import settings
+from bke_operator.provisioners.ssh.facts import Facts
+
+MAX_CLOCK_OFFSET = 10
+MIN_FREE = 1 << 30  # the files, staged and unpacked, with room to spare
+EVICTION_PERCENT = 10  # with less than this free, the kubelet evicts Pods
+IMAGE_GC_PERCENT = 15  # and with less than this it deletes images
+
+BASE_TOOLS = """
+    cat chmod cp cut date df find flock grep head ip ln losetup mkdir mount mountpoint mv readlink
+    rm rmdir sed seq sha256sum sort stat systemctl tac tail tar gzip tee timeout touch tr umount
+""".split()  # noqa: SIM905
+_FAMILIES = {"debian", "ubuntu", "openeuler", "rhel", "centos", "fedora"}
+_RUNTIMES = {"docker", "dockerd", "containerd", "crio"}
+_OPEN_PORT = {
+    "firewalld": "firewall-cmd --permanent --add-port=10250/tcp && firewall-cmd --reload",
+    "ufw": "ufw allow 10250/tcp",
+}
+
+
+def tools_for(plan: Plan) -> list[str]:
+    """Ours, and those that this release of kubeadm insists on."""
+    kubeadm = Version.parse(settings.kubeadm_version(plan, plan.version))
+    tools = [*BASE_TOOLS, "iptables"]
+    tools += ["conntrack", "nsenter"] if kubeadm < (1, 32, 0) else []
+    return tools + (["crictl"] if kubeadm < (1, 31, 0) else [])
+
+
+def findings(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    for check in (_system, _clock, _network, _versions, _kernel, _disk, _security, _vacancy):
+        yield from check(facts, plan)
+
+
+def _system(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    if not facts.systemd:
+        yield Finding(Check.SYSTEM, "systemd is not running", "systemd", "Use another system")
+    elif not _FAMILIES.intersection(facts.family):
+        seen = f"the system is {next(iter(facts.family), 'unknown')}"
+        wanted = "Debian, Ubuntu, openEuler or the RHEL family"
+        yield Finding(Check.SYSTEM, seen, wanted, "It may work all the same", blocks=False)
+    if facts.missing_tools:
+        seen = f"missing: {', '.join(facts.missing_tools)}"
+        yield Finding(Check.TOOLS, seen, "all of them on the PATH", "Install them")
+    if not facts.arch:
+        seen = f"the machine is {facts.machine}"
+        yield Finding(Check.ARCHITECTURE, seen, "x86_64 or aarch64", "Use another host")
+
+
+def _clock(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    if (offset := facts.clock_offset or 0) and abs(offset) > MAX_CLOCK_OFFSET:
+        seen = f"the host's clock is {abs(offset):.0f} s {'ahead' if offset > 0 else 'behind'}"
+        remedy = "Synchronise its time, as with `timedatectl set-ntp true`"
+        yield Finding(Check.CLOCK, seen, f"at most {MAX_CLOCK_OFFSET} s", remedy)
+
+
+def _network(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    endpoint, ip = plan.target.endpoint, plan.node.spec.ip
+    if facts.api_reachable is None:
+        seen = f"the host has neither bash nor nc to try {endpoint} with"
+        yield Finding(Check.API_SERVER, seen, "a connection", "kubeadm will tell", blocks=False)
+    elif not facts.api_reachable:
+        seen = f"the host cannot connect to the API server at {endpoint}"
+        remedy = "Check its routes, DNS and firewalls, and spec.controlPlaneEndpoint"
+        yield Finding(Check.API_SERVER, seen, "a connection", remedy)
+    if facts.addresses and ip not in facts.addresses:
+        own = ", ".join(a for a in facts.addresses[:8] if not a.startswith("127."))
+        remedy = "Use one of them as spec.ip, with spec.bastion if it cannot be reached directly"
+        yield Finding(Check.NODE_IP, f"the host's addresses are {own}", ip, remedy)
+
+
+def _versions(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    kubelet = Version.parse(plan.version)
+    if problem := skew_problem(kubelet, Version.parse(plan.target.version)):
+        remedy = "Change the BKECluster's kubernetesVersion, or upgrade the control plane"
+        yield Finding(Check.VERSION_SKEW, f"kubelet {problem}", "a supported skew", remedy)
+    refuses_v1 = plan.target.kubelet_config.get("failCgroupV1", kubelet >= (1, 35, 0))
+    if refuses_v1 and not facts.cgroup_v2:
+        seen = f"the host uses cgroup v1, which kubelet {kubelet} refuses"
+        remedy = "Boot it with systemd.unified_cgroup_hierarchy=1"
+        yield Finding(Check.CGROUPS, seen, "cgroup v2", remedy)
+    given = plan.cluster.settings.container_runtime.param.get("cgroupDriver")
+    if given and given != (driver := settings.cgroup_driver(plan)):
+        seen = f"containerRuntime.param.cgroupDriver is {given}"
+        wanted = f"{driver}, as in the cluster's kubelet configuration"
+        yield Finding(Check.CGROUP_DRIVER, seen, wanted, f"Using {driver}", blocks=False)
+
+
+def _kernel(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    for feature in facts.lacking_features:
+        seen, remedy = f"the kernel lacks {feature}", "Install the kernel's extra modules"
+        # Some network plugins do without br_netfilter; containerd cannot do without overlay.
+        yield Finding(
+            Check.KERNEL, seen, "it built in or as a module", remedy, feature == "overlay"
+        )
+    if facts.sysctl_overrides:
+        seen = f"forwarding or bridge filtering is off in {', '.join(facts.sysctl_overrides)}"
+        remedy = "Those lines are commented out while the host is a worker"
+        yield Finding(Check.SYSCTL, seen, "them on", remedy, blocks=False)
+
+
+def _disk(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    for disk in facts.disks:
+        percent = 100 * disk.free / max(disk.size, 1)
+        if disk.free < MIN_FREE or percent < IMAGE_GC_PERCENT:
+            seen = f"{disk.mount} has {disk.free >> 20} MiB ({percent:.0f}%) free"
+            wanted = f"{MIN_FREE >> 20} MiB and {IMAGE_GC_PERCENT}%"
+            blocks = disk.free < MIN_FREE or percent < EVICTION_PERCENT
+            yield Finding(Check.DISK, seen, wanted, "Free some space", blocks)
+
+
+def _security(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    for firewall in facts.firewalls:
+        remedy = (
+            f"It stays on: open your network plugin's ports, and run `{_OPEN_PORT.get(firewall)}`"
+        )
+        wanted = "the kubelet's and the Pod network's ports open"
+        yield Finding(Check.FIREWALL, f"{firewall} is active", wanted, remedy, blocks=False)
+    if facts.selinux and not facts.container_policy:
+        seen = "SELinux is enforcing and has no policy for containers"
+        remedy = "Install container-selinux; SELinux is never switched off for you"
+        yield Finding(Check.SELINUX, seen, "that policy", remedy)
+
+
+def _vacancy(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    if facts.owner == plan.owner:  # what is there is from an earlier attempt of ours
+        return
+    if runtimes := sorted(_RUNTIMES & (facts.installed | facts.running)):
+        seen = f"a container runtime is on the host ({', '.join(runtimes)})"
+        yield Finding(Check.CONTAINER_RUNTIME, seen, "a bare host", "Uninstall it")
+    if ports := sorted(facts.listening & {10248, 10250}):
+        seen = f"something listens on port {', '.join(map(str, ports))}"
+        yield Finding(Check.PORTS, seen, "the kubelet's ports free", "Stop it; `ss -tlp` names it")

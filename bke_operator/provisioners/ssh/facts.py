@@ -1,0 +1,103 @@
+"""What a host is like, learnt in one round trip. `checks` judges it."""
+
+import re
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Self
+
+_ARCHES = {"x86_64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
+
+
+@dataclass(frozen=True)
+class Disk:
+    mount: str
+    size: int
+    free: int
+
+
+@dataclass(frozen=True)
+class Facts:
+    hostname: str
+    machine: str  # as uname spells it
+    machine_id: str
+    family: tuple[str, ...]  # ID and ID_LIKE of os-release
+    glibc: tuple[int, ...]
+    systemd: bool
+    clock_offset: float | None
+    missing_tools: tuple[str, ...]
+    installed: frozenset[str]  # runtimes and Kubernetes parts, on the disk
+    running: frozenset[str]
+    addresses: tuple[str, ...]
+    listening: frozenset[int]
+    api_reachable: bool | None  # None if the host has no tool to try it with
+    cgroup_v2: bool
+    lacking_features: tuple[str, ...]
+    sysctl_overrides: tuple[str, ...]
+    disks: tuple[Disk, ...]
+    occupied_folders: tuple[str, ...]
+    selinux: bool
+    container_policy: bool
+    firewalls: tuple[str, ...]
+    resolved: bool  # systemd-resolved keeps the real name servers in its own file
+    no_proxy: tuple[str, ...]
+    control_plane: bool
+    owner: str  # by the marker
+    holder: str
+    joined: bool
+    certificate: str  # the kubelet's; only gathered for an adoption
+
+    @property
+    def arch(self) -> str:
+        return _ARCHES.get(self.machine, "")
+
+    @classmethod
+    def parse(cls, output: str, clock_offset: float | None) -> Self:
+        """From the lines of facts.sh. A host may say anything, so nothing here can fail."""
+        found: dict[str, list[str]] = defaultdict(list)
+        for line in output.splitlines():
+            name, _, value = line.partition("=")
+            if value.strip() and len(found[name]) < 4096:
+                found[name].append(value.strip()[:512])
+
+        def one(name: str) -> str:
+            return next(iter(found[name]), "")
+
+        def few(name: str) -> tuple[str, ...]:
+            return tuple(dict.fromkeys(found[name]))[:64]
+
+        _, owner, holder = [*one("marker").split(), "", "", ""][:3]
+        usage = (re.search(r"(\d+) +\d+ +(\d+) +\d+% +(.+)", line) for line in few("disk"))
+        disks = {m[3]: Disk(m[3], int(m[1]) * 1024, int(m[2]) * 1024) for m in usage if m}
+        ports = (port for port in found["listening"] if re.fullmatch("[0-9A-F]{4}", port))
+        return cls(
+            hostname=one("hostname"),
+            machine=one("machine"),
+            machine_id=one("machine_id"),
+            family=tuple(name.lower() for name in few("family")),
+            glibc=tuple(map(int, re.findall("[0-9]+", one("libc")))),
+            systemd=bool(one("systemd")),
+            clock_offset=clock_offset,
+            missing_tools=few("missing"),
+            installed=frozenset(few("installed")),
+            running=frozenset(few("running")),
+            addresses=tuple(found["address"]),
+            listening=frozenset(int(port, 16) for port in ports),
+            api_reachable=one("api_status") == "0" if one("api_status") else None,
+            cgroup_v2=one("cgroups") == "cgroup2fs",
+            lacking_features=few("lacks"),
+            sysctl_overrides=few("sysctl_override"),
+            disks=tuple(disks.values()),
+            occupied_folders=few("occupied"),
+            selinux=bool(one("selinux")),
+            container_policy=bool(one("container_policy")),
+            firewalls=few("firewall"),
+            resolved=bool(one("resolved")),
+            no_proxy=tuple(
+                part for line in few("no_proxy") for part in re.findall(r"[-\w.*:/]+", line)
+            ),
+            control_plane=bool(one("control_plane")),
+            owner=owner,
+            holder=holder,
+            joined=bool(one("joined")),
+            certificate="\n".join(found["certificate"]),
+        )

@@ -1,0 +1,231 @@
+"""A real host: which script does each step, and with what."""
+
+import asyncio
+import shlex
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Sequence
+from contextlib import asynccontextmanager, suppress
+from urllib.parse import urlsplit
+
+from bke_operator.api import names
+from bke_operator.api.checks import OWNERSHIP
+from bke_operator.api.errors import Failure
+from bke_operator.api.states import Reason, Step
+from bke_operator.api.target import Token
+from bke_operator.api.versions import Version
+from bke_operator.provisioners.plan import Host, Inspection, Plan, Report, Script, Standing
+from bke_operator.provisioners.ssh import checks, ownership, settings
+from bke_operator.provisioners.ssh.artifacts import ALL, Artifact, ArtifactStore, Component, Wanted
+from bke_operator.provisioners.ssh.facts import Facts
+from bke_operator.provisioners.ssh.login import Dialer, Login
+from bke_operator.provisioners.ssh.shell import Result, Shell, assignments, source
+
+HOSTS_AT_ONCE = 50
+UPLOADS_AT_ONCE = 8  # more would not be faster, and each holds buffers
+SLOWEST_UPLOAD = 256 << 10  # bytes a second
+_UPGRADED = (Component.KUBELET, Component.KUBEADM)
+_PROGRAMS = (*_UPGRADED, Component.RUNC)
+
+
+class SshProvisioner:
+    def __init__(self, store: ArtifactStore) -> None:
+        self._store, self._dialer = store, Dialer()
+        self._pool = asyncio.Semaphore(HOSTS_AT_ONCE)
+        self._uplink = asyncio.Semaphore(UPLOADS_AT_ONCE)
+
+    @asynccontextmanager
+    async def open(self, plan: Plan, pins: dict[str, str]) -> AsyncIterator[Host]:
+        hops = Login.hops(plan)
+        async with self._pool, self._dialer.connect(hops, pins) as connection:
+            yield RealHost(plan, Shell(connection, hops[-1]), self._store, self._uplink)
+
+
+class RealHost:
+    _facts: Facts  # from inspect(), which comes first wherever they are needed
+
+    def __init__(
+        self, plan: Plan, shell: Shell, store: ArtifactStore, uplink: asyncio.Semaphore
+    ) -> None:
+        self._plan, self._shell, self._store, self._uplink = plan, shell, store, uplink
+        self._staged: Sequence[Artifact] = ()
+
+    async def inspect(self) -> Inspection:
+        plan = self._plan
+        api = urlsplit(f"//{plan.target.endpoint}")
+        script = self._script(
+            "kernel facts",
+            tools=" ".join(checks.tools_for(plan)),
+            folders=" ".join(settings.data_folders(plan)),
+            api_host=api.hostname,
+            api_port=api.port,
+            adopt="yes" * plan.node.spec.adopt,
+        )
+        result = await self._shell.run(script, seconds=30, changes=False)
+        self._facts = facts = Facts.parse(result.output, result.clock_offset)
+        standing = Standing.UNMARKED
+        if facts.owner == plan.owner:
+            standing = Standing.JOINED if facts.joined else Standing.MARKED
+        found = list(ownership.findings(facts, plan))
+        if standing is not Standing.JOINED and not plan.node.spec.adopt:
+            found += checks.findings(facts, plan)
+        ignored = set(plan.node.spec.ignore_preflight) - OWNERSHIP
+        kept = tuple(finding for finding in found if finding.check not in ignored)
+        return Inspection(ownership.node_name(facts, plan), standing, facts.machine_id, kept)
+
+    async def prepare(self, name: str, report: Report) -> None:
+        await report(Step.FETCH)
+        self._staged = await self._fetch(self._plan.version, ALL)
+        installation = self._installation()  # a wrong setting shows before the host is touched
+        await report(Step.UPLOAD)
+        try:
+            if self._facts.owner == self._plan.owner:
+                await self._do("clear the last attempt", "leave", "require_ours; leave_cluster")
+            await self._upload(await self._claim())
+            await report(Step.INSTALL)
+            await self._do("install", "kernel install", before=installation, seconds=600)
+        except Failure as failure:
+            if failure.reason is Reason.INSTALL_FAILED and not self._facts.joined:
+                with suppress(Failure):  # the first failure is the one to tell of
+                    await self.reset()
+            raise
+
+    async def join(self, name: str, token: Callable[[], Awaitable[Token]]) -> None:
+        config = settings.join_configuration(self._plan, self._facts, name, await token())
+        images = (file.sha256 for file in self._staged if file.component is Component.IMAGE)
+        values = assignments(config=config, spent=" ".join(images))
+        await self._do("join", "join", before=values, reason=Reason.JOIN_FAILED)
+
+    async def adopt(self, name: str) -> None:
+        await self._claim()
+
+    async def run_hook(self, step: Step, script: Script, name: str) -> None:
+        node, facts = self._plan.node, self._facts
+        environment = assignments(
+            BKE_HOOK=step.removesuffix("Hooks"),
+            BKE_CLUSTER=node.cluster_key.name,
+            BKE_NAMESPACE=node.key.namespace,
+            BKE_NAME=node.key.name,
+            BKE_NODE_NAME=name,
+            BKE_NODE_IP=node.spec.ip,
+            BKE_ARCH=facts.arch,
+            BKE_OS=next(iter(facts.family), ""),
+            BKE_KUBERNETES_VERSION=self._plan.version,
+            BKE_API_SERVER=self._plan.target.endpoint,
+        )
+        text = script.text.replace("\r\n", "\n")
+        values = assignments(
+            id=names.digest(step, script.name), script=text, seconds=script.seconds
+        )
+        await self._do(
+            f"run hook {script.name}",
+            "hook",
+            before=f"set -a\n{environment}set +a\n{values}",
+            reason=Reason.HOOK_FAILED,
+            seconds=script.seconds + 10,
+        )
+
+    async def reset(self) -> None:
+        await self._do("reset the host", "leave reset", reason=Reason.RESET_FAILED)
+
+    async def stage_upgrade(self, version: str, report: Report) -> bool:
+        packaged = await self._do("find the kubelet", "upgrade", "is_replaceable || echo no")
+        if packaged.output.strip():
+            return False
+        await report(Step.FETCH)
+        self._staged = await self._fetch(version, _UPGRADED)
+        await report(Step.UPLOAD)
+        stock = shlex.join(["in_stock", self._wanted()])
+        await self._upload(await self._do("look at the stage", "upgrade", stock))
+        return True
+
+    async def upgrade(self, version: str) -> None:
+        sums = {file.component: file.sha256 for file in await self._fetch(version, _UPGRADED)}
+        call = shlex.join(["upgrade", sums[Component.KUBELET], sums[Component.KUBEADM]])
+        await self._do("upgrade", "upgrade", call, reason=Reason.UPGRADE_FAILED)
+
+    async def end_upgrade(self, *, keep: bool) -> None:
+        call = "clean_up" if keep else "roll_back; clean_up"
+        await self._do("end the upgrade", "upgrade", call, reason=Reason.UPGRADE_FAILED)
+
+    async def _fetch(self, version: str, components: Collection[Component]) -> list[Artifact]:
+        plan, facts = self._plan, self._facts
+        login = settings.repo_login(plan, plan.cluster.settings.http_repo)
+        versions = dict.fromkeys(components, version)
+        versions[Component.KUBEADM] = settings.kubeadm_version(plan, version)
+        files: list[Artifact] = []
+        for each in dict.fromkeys(versions.values()):
+            wanted = Wanted(plan.cluster, each, facts.arch, login, facts.glibc < (2, 35))
+            files += await self._store.fetch(wanted, [c for c in versions if versions[c] == each])
+        return files
+
+    async def _claim(self) -> Result:
+        plan = self._plan
+        values = assignments(
+            holder=plan.node.key,
+            adopt="yes" * (not self._staged),
+            kubelet_root=plan.kubelet.root_dir,
+            folders=" ".join(settings.data_folders(plan)),
+            wanted=self._wanted(),
+        )
+        return await self._do("mark the host", "claim", before=values)
+
+    def _wanted(self) -> str:
+        return "\n".join(f"{file.sha256} {_destination(file)}" for file in self._staged)
+
+    async def _upload(self, stock: Result) -> None:
+        async with self._uplink:
+            for file in self._staged:
+                if f"have={file.sha256}" not in stock.output:
+                    script = self._script("upload", sha256=file.sha256, size=file.size)
+                    seconds = 30 + file.size // SLOWEST_UPLOAD
+                    result = await self._shell.run(script, seconds=seconds, stdin=file.path)
+                    _expect_success(result, f"upload {file.component}", Reason.INSTALL_FAILED)
+
+    def _installation(self) -> str:
+        """The variables and functions that install.sh expects."""
+        plan, placing, importing = self._plan, [], [":"]
+        for file in self._staged:
+            if file.component is Component.IMAGE:
+                importing.append(shlex.join(["image", file.sha256]))
+            else:
+                verb = "archive" if file.members else "program"
+                placing.append(shlex.join([verb, file.sha256, _destination(file), *file.members]))
+        runtime = next(file for file in self._staged if file.component is Component.CONTAINERD)
+        texts = settings.files(plan, self._facts, Version.parse(runtime.version))
+        placing += (shlex.join(["write_file", path, *content]) for path, content in texts.items())
+        values = assignments(
+            keep_swap="yes" * (plan.target.kubelet_config.get("failSwapOn") is False),
+            pause_image=settings.pause_image(plan),
+        )
+        return values + _function("install_files", placing) + _function("import_images", importing)
+
+    def _script(self, scripts: str, **values: object) -> str:
+        return assignments(owner=self._plan.owner, **values) + source("record", *scripts.split())
+
+    async def _do(
+        self,
+        what: str,
+        scripts: str,
+        then: str = "",
+        *,
+        before: str = "",
+        reason: Reason = Reason.INSTALL_FAILED,
+        seconds: int = 300,
+    ) -> Result:
+        result = await self._shell.run(before + self._script(scripts) + then, seconds=seconds)
+        _expect_success(result, what, reason)
+        return result
+
+
+def _expect_success(result: Result, what: str, reason: Reason) -> None:
+    if result.status:
+        raise Failure(reason, f"Cannot {what}: {result.last_lines}")
+
+
+def _destination(file: Artifact) -> str:
+    if file.component in _PROGRAMS:
+        return f"/usr/local/bin/{file.component}"
+    return "/opt/cni/bin" if file.component is Component.CNI else "/usr/local/bin"
+
+
+def _function(name: str, lines: list[str]) -> str:
+    return "\n".join((f"{name}() {{", *lines, "}\n"))

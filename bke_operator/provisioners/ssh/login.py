@@ -1,0 +1,247 @@
+"""Getting in: one connection, a known host key, and at most one try of the password."""
+
+import asyncio
+import json
+import os
+import random
+from collections import defaultdict
+from collections.abc import AsyncIterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import dataclass, field
+from typing import Self
+
+import asyncssh
+from asyncssh import SSHClientConnection, SSHKey
+
+from bke_operator.api import names
+from bke_operator.api.base import Key
+from bke_operator.api.errors import Failure
+from bke_operator.api.states import Reason
+from bke_operator.provisioners.plan import Plan
+
+CONNECT_SECONDS = 8
+LOGIN_SECONDS = 30
+_RESETS = 5  # a busy sshd drops new connections at random (MaxStartups)
+_CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes256-ctr", "aes128-ctr")
+_KEY_TYPES = {
+    "ssh-ed25519": ["ssh-ed25519"],
+    "ecdsa-sha2-nistp256": ["ecdsa-sha2-nistp256"],
+    "ecdsa-sha2-nistp384": ["ecdsa-sha2-nistp384"],
+    "ecdsa-sha2-nistp521": ["ecdsa-sha2-nistp521"],
+    "ssh-rsa": ["rsa-sha2-512", "rsa-sha2-256"],
+}
+
+
+@dataclass(frozen=True)
+class Login:
+    node: Key
+    host: str
+    port: int
+    username: str
+    credentials: Mapping[str, str] = field(repr=False)
+    host_key: str  # a public key, a fingerprint, or nothing on first contact
+    is_bastion: bool = False
+
+    @classmethod
+    def hops(cls, plan: Plan) -> list[Self]:
+        """The bastion, if there is one, and then the host."""
+        node, spec = plan.node, plan.node.spec
+        ref = spec.credentials_secret_ref
+        given = plan.secrets[ref.name] if ref else {"password": plan.password}
+        key = spec.host_key or node.pin(names.PIN_HOST_KEY)
+        hops = [cls(node.key, spec.ip, int(spec.port), spec.username, given, key)]
+        if via := spec.bastion:
+            given = plan.secrets[via.credentials_secret_ref.name]
+            key = via.host_key or node.pin(names.PIN_BASTION_KEY)
+            hops.insert(0, cls(node.key, via.host, int(via.port), via.username, given, key, True))
+        return hops
+
+    def __str__(self) -> str:
+        return f"{'bastion ' * self.is_bastion}{self.host}:{self.port}"
+
+    def trusts(self, key: SSHKey) -> bool:
+        if self.host_key.startswith("SHA256:"):
+            return key.get_fingerprint() == self.host_key.rstrip("=")
+        return not self.host_key or _line(key).split() == self.host_key.split()[:2]
+
+
+class _Client(asyncssh.SSHClient):
+    """Answers by position, never by a prompt's text, which may be in any language."""
+
+    def __init__(self, login: Login) -> None:
+        self._login = login
+        self.shown: SSHKey | None = None
+        self.password_sent = False
+        self.asked_for_more = False
+
+    def validate_host_public_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
+        self.shown = self.shown or key
+        return key == self.shown and self._login.trusts(key)
+
+    def password_auth_requested(self) -> str | None:
+        password = None if self.password_sent else self._login.credentials.get("password")
+        self.password_sent |= bool(password)
+        return password or None
+
+    def password_change_requested(self, prompt: str, lang: str) -> tuple[str, str]:
+        self.asked_for_more = True
+        return NotImplemented  # type: ignore[no-any-return]
+
+    def kbdint_auth_requested(self) -> str | None:
+        return "" if self._login.credentials.get("password") and not self.password_sent else None
+
+    def kbdint_challenge_received(
+        self, name: str, instructions: str, lang: str, prompts: asyncssh.auth.KbdIntPrompts
+    ) -> list[str] | None:
+        if not prompts:
+            return []
+        self.asked_for_more = self.password_sent
+        password = self.password_auth_requested() if len(prompts) == 1 else None
+        return [password] if password else None
+
+
+class Dialer:
+    def __init__(self) -> None:
+        # Few handshakes at once with any one sshd, which matters for a bastion.
+        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(4))
+
+    @asynccontextmanager
+    async def connect(
+        self, hops: list[Login], pins: dict[str, str]
+    ) -> AsyncIterator[SSHClientConnection]:
+        async with AsyncExitStack() as stack:
+            connection = None
+            for login in hops:
+                async with self._turns[str(login)]:
+                    connection = await _log_in(login, connection, pins)
+                stack.callback(connection.abort)  # a dead peer would never confirm a close
+            assert connection
+            yield connection
+
+
+async def _log_in(
+    login: Login, tunnel: SSHClientConnection | None, pins: dict[str, str]
+) -> SSHClientConnection:
+    keys = await asyncio.to_thread(_private_keys, login)
+    # Ask for the pinned type first: a host that merely gained another type is still the same.
+    types = sorted(_KEY_TYPES, key=lambda name: not login.host_key.startswith(name))
+    stranger, resets = None, 0
+    while True:
+        client = _Client(login)
+        try:
+            return await _handshake(login, client, tunnel, keys, types)
+        except asyncssh.HostKeyNotVerifiable as error:
+            if not client.shown:
+                raise _explained(login, client, error) from None
+            stranger = stranger or client.shown
+            types.remove(client.shown.get_algorithm())
+            if not (types and login.host_key.startswith("SHA256:")):  # else: perhaps another type's
+                raise _mismatch(login, stranger) from None
+        except (asyncssh.Error, OSError) as error:
+            if stranger and isinstance(error, asyncssh.KeyExchangeFailed):
+                raise _mismatch(login, stranger) from None
+            dropped = isinstance(error, asyncssh.ConnectionLost | ConnectionResetError)
+            if client.shown or not dropped or (resets := resets + 1) > _RESETS:
+                raise _explained(login, client, error) from None
+            await asyncio.sleep(random.uniform(0.1, 0.4) * resets)
+        finally:
+            if client.shown and login.trusts(client.shown):
+                pin = names.PIN_BASTION_KEY if login.is_bastion else names.PIN_HOST_KEY
+                pins[pin] = _line(client.shown)
+
+
+async def _handshake(
+    login: Login,
+    client: _Client,
+    tunnel: SSHClientConnection | None,
+    keys: list[SSHKey],
+    types: list[str],
+) -> SSHClientConnection:
+    async with asyncio.timeout(CONNECT_SECONDS) as limit:
+
+        def connected() -> _Client:
+            limit.reschedule(asyncio.get_running_loop().time() + LOGIN_SECONDS)
+            return client
+
+        return await asyncssh.connect(
+            login.host,
+            login.port,
+            tunnel=tunnel or (),
+            username=login.username,
+            client_factory=connected,
+            # Nothing ambient: no config, agent, default key, known_hosts file or Kerberos ticket.
+            config=None,
+            agent_path=None,
+            client_keys=keys or None,
+            known_hosts=([], [], []),
+            x509_trusted_certs=None,
+            gss_host=None,
+            preferred_auth=("publickey", "password", "keyboard-interactive"),
+            server_host_key_algs=[name for kind in types for name in _KEY_TYPES[kind]],
+            encryption_algs=[*_CIPHERS, "chacha20-poly1305@openssh.com"],
+            compression_algs=["none"],
+            keepalive_interval=5,
+            keepalive_count_max=6,
+        )
+
+
+def _private_keys(login: Login) -> list[SSHKey]:
+    given = login.credentials
+    if not given.get("ssh-privatekey"):
+        if given.get("password"):
+            return []
+        problem = "has neither of the keys password and ssh-privatekey"
+    else:
+        try:
+            return [asyncssh.import_private_key(given["ssh-privatekey"], given.get("passphrase"))]
+        except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError):
+            problem = "has an ssh-privatekey that is damaged, or needs another passphrase"
+    raise Failure(Reason.CREDENTIALS_UNAVAILABLE, f"The Secret for {login} {problem}. Correct it.")
+
+
+def expired(login: Login) -> Failure:
+    return Failure(
+        Reason.PASSWORD_EXPIRED,
+        f"The password of {login.username} on {login} has expired, or a second factor is needed. "
+        "Log in by hand to renew it, then give the new one.",
+    )
+
+
+def _explained(login: Login, client: _Client, error: Exception) -> Failure:
+    if client.asked_for_more:
+        return expired(login)
+    # sshd hangs up with a protocol error after too many failures.
+    refused = client.password_sent and isinstance(error, asyncssh.ProtocolError)
+    if refused or isinstance(error, asyncssh.PermissionDenied):
+        what = "password" if client.password_sent else "key, or allows no password,"
+        return Failure(
+            Reason.AUTHENTICATION_FAILED,
+            f"Authentication failed: {login} rejected the {what} of {login.username}. Correct the "
+            "credentials; if they are right, check sshd's PermitRootLogin and "
+            f"PasswordAuthentication, then annotate the BKENode with {names.RETRY}.",
+        )
+    if isinstance(error, OSError):
+        code = error.errno or 0
+        cause = os.strerror(code) if code > 0 else str(error) or "timed out"
+    else:
+        cause = str(error)[:200]
+    return Failure(
+        Reason.HOST_UNREACHABLE,
+        f"Cannot reach {login} over SSH: {cause}. Check the address and port, that the host is on "
+        "and runs sshd, and any firewall on the way.",
+    )
+
+
+def _mismatch(login: Login, shown: SSHKey) -> Failure:
+    trust = {"hostKey": shown.get_fingerprint()}
+    patch = json.dumps({"spec": {"bastion": trust} if login.is_bastion else trust})
+    return Failure(
+        Reason.HOST_KEY_MISMATCH,
+        f"{login} shows another host key than the expected one, so no credentials were sent. If "
+        f"`ssh-keygen -lf` on that host confirms {shown.get_fingerprint()}, trust it: kubectl "
+        f"patch bn {login.node.name} -n {login.node.namespace} --type merge -p '{patch}'",
+    )
+
+
+def _line(key: SSHKey) -> str:
+    return key.export_public_key().decode().strip()

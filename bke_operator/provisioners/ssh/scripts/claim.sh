@@ -1,0 +1,33 @@
+# shellcheck shell=sh
+# The first change to a host: our marker. Then a note of how the host was before.
+: "${state:?}" "${owner:?}" "${holder:?}" "${adopt?}" "${kubelet_root:?}" "${folders:?}" "${wanted?}"
+
+! is_control_plane || refuse "it is a control-plane host."
+if [ "$(marked_for)" != "$owner" ]; then
+  # Preflight saw none of these, but the lock was free in between.
+  if [ -z "$adopt" ] && { [ -e "$state/owner" ] || [ -e /etc/kubernetes/kubelet.conf ]; }; then
+    refuse "another has taken it meanwhile."
+  fi
+  (umask 077 && mkdir -p "$state/done")
+  : >>"$state/journal"
+  echo "1 $owner $holder" >"$state/owner.new"
+  mv "$state/owner.new" "$state/owner"
+fi
+
+if [ -n "$adopt" ]; then
+  kubelet_root=$(kubelet_flag root-dir)
+  note kubelet-root "${kubelet_root:-/var/lib/kubelet}"
+  touch "$state/done/joining" "$state/done/joined"
+  exit 0
+fi
+
+note kubelet-root "$kubelet_root"
+if ! noted links listed; then
+  for link in /sys/class/net/*; do note link "${link##*/}"; done
+  note links listed
+fi
+for folder in $folders /etc/cni/net.d /opt/cni/bin /var/lib/cni /var/log/pods /var/log/containers \
+  /run/containerd /opt/containerd /usr/libexec/kubernetes; do
+  watch_folder "$folder"
+done
+in_stock "$wanted"

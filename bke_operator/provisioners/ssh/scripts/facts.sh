@@ -1,0 +1,70 @@
+# shellcheck shell=sh
+# Prints NAME=VALUE lines about the host; a name may repeat. Changes nothing, and needs no tool.
+: "${state:?}" "${tools:?}" "${folders:?}" "${api_host:?}" "${api_port:?}" "${adopt?}"
+set +e
+exec 2>/dev/null
+
+each() { sed "s|^|$1=|"; }
+
+for tool in $tools; do has "$tool" || echo "missing=$tool"; done
+for tool in docker dockerd containerd crio kubelet kubeadm k3s k0s rke2; do
+  ! has "$tool" || echo "installed=$tool"
+done
+cat /proc/[0-9]*/comm | grep -xE 'dockerd|containerd|crio|kubelet|kube-apiserver|k3s.*' | each running
+
+echo "hostname=$(uname -n)"
+echo "machine=$(uname -m)"
+echo "libc=$(getconf GNU_LIBC_VERSION)"
+echo "machine_id=$(cat /etc/machine-id)"
+sed -n 's/^\(ID\|ID_LIKE\)=//p' /etc/os-release | tr -d '"' | tr ' ' '\n' | each family
+[ ! -d /run/systemd/system ] || echo systemd=yes
+ip -o -4 addr show | sed 's|.* inet \([0-9.]*\).*|address=\1|'
+echo "cgroups=$(stat -f -c %T /sys/fs/cgroup)"
+sed -n 's/^ *[0-9]*: [0-9A-F]*:\([0-9A-F]*\) [0-9A-F:]* 0A .*/listening=\1/p' /proc/net/tcp*
+
+echo "marker=$(cat "$state/owner")"
+[ ! -e "$state/done/joined" ] || echo joined=yes
+! is_control_plane || echo control_plane=yes
+[ ! -e /etc/kubernetes/kubelet.conf ] || echo installed=/etc/kubernetes/kubelet.conf
+
+for folder in $folders; do
+  [ -z "$(find "$folder/" -mindepth 1 ! -type d -print -quit)" ] || echo "occupied=$folder"
+done
+for folder in $folders /usr/local/bin "$state"; do
+  while [ ! -d "$folder/" ]; do folder=${folder%/*}; done
+  df -Pk "$folder/" | sed 1d | each disk
+done
+
+# A feature may be built in, so the module matters only where the feature is absent.
+grep -qw overlay /proc/filesystems || modprobe -n overlay || echo lacks=overlay
+[ -d /proc/sys/net/bridge ] || modprobe -n br_netfilter || echo lacks=br_netfilter
+grep -lE "$(overriding_sysctls)" /etc/sysctl.conf /etc/sysctl.d/*.conf | each sysctl_override
+
+[ "$(getenforce)" != Enforcing ] || echo selinux=yes
+for policy in /var/lib/selinux/*/active/modules/*/container; do
+  [ ! -d "$policy" ] || echo container_policy=yes
+done
+! has firewall-cmd || ! systemctl -q is-active firewalld || echo firewall=firewalld
+! grep -qi '^ENABLED=yes' /etc/ufw/ufw.conf || echo firewall=ufw
+[ ! -s /run/systemd/resolve/resolv.conf ] || echo resolved=yes
+systemctl show-environment | sed -n 's/^no_proxy=/no_proxy=/Ip'
+
+if has bash; then
+  # shellcheck disable=SC2016
+  timeout 4 bash -c 'exec 3<>"/dev/tcp/$0/$1"' "$api_host" "$api_port"
+  echo "api_status=$?"
+elif has nc; then
+  nc -z -w 4 "$api_host" "$api_port" </dev/null
+  echo "api_status=$?"
+fi
+
+# The kubelet's certificate says which Node of which cluster this is. Its key is never read out.
+if [ -n "$adopt" ]; then
+  config=$(kubelet_flag kubeconfig)
+  config=${config:-/etc/kubernetes/kubelet.conf}
+  {
+    sed -n 's/^ *client-certificate-data: *//p' "$config" | base64 -d
+    cat "$(sed -n 's/^ *client-certificate: *//p' "$config")"
+  } | sed -n '/BEGIN CERTIFICATE/,/END CERTIFICATE/p' | each certificate
+fi
+true

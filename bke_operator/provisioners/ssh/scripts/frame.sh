@@ -1,0 +1,26 @@
+# shellcheck shell=sh
+# Runs work() under the host's lock, and reports its output and exit code.
+: "${mark:?}" "${changes?}" "${patience:?}"
+PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:$PATH
+LC_ALL=C
+export PATH LC_ALL
+umask 022
+cd / || exit
+
+# Whoever only looks leaves no lock file behind, but waits for a change that is under way.
+lock=/run/bke-operator.lock
+if [ -n "$changes" ] || [ -e "$lock" ]; then
+  (umask 077 && : >>"$lock")
+  exec 9>>"$lock"
+  flock -w "$patience" 9 || { printf '\n%s end 75\n' "$mark" && exit; }
+fi
+
+# If the connection went while we waited, this write ends us before anything is changed. After
+# it nothing is written until the work is done, so that a lost connection cannot cut it short.
+printf '\n%s begin\n' "$mark" || exit
+output=$(
+  set -eu
+  work 2>&1
+)
+status=$?
+printf '%s\n%s end %s\n' "$output" "$mark" "$status"

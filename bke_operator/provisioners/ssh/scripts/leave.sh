@@ -1,0 +1,53 @@
+# shellcheck shell=sh
+# Taking a host out of its cluster, without ever deleting across a mount.
+: "${state:?}"
+
+# Deepest first. `rm --one-file-system` is no guard: a bind mount may be the same file system.
+mounts_below() {
+  real=$(readlink -f "$1") || return 0
+  cut -d ' ' -f 5 /proc/self/mountinfo | sort -r | while read -r point; do
+    case $point in "$real"/*) printf '%b\n' "$(printf '%s' "$point" | sed 's/\\\([0-7]\{3\}\)/\\0\1/g')" ;; esac
+  done
+}
+
+require_no_mounts() {
+  left=$(mounts_below "$1" | head -n 3 | tr '\n' ' ')
+  [ -z "$left" ] || fail "still mounted: $left- stop what uses it, or unmount it; nothing below it was deleted"
+}
+
+# Never lazily or by force: a busy mount is somebody's data.
+unmount_below() {
+  mounts_below "$1" | while IFS= read -r point; do umount "$point" 2>/dev/null || true; done
+  require_no_mounts "$1"
+}
+
+remove_tree() {
+  ! mountpoint -q "$1" || [ -L "$1" ] || fail "still mounted: $1 - unmount it; nothing below it was deleted"
+  [ -L "$1" ] || require_no_mounts "$1"
+  rm -rf --one-file-system "$1"
+}
+
+tasks() { ! has ctr || ctr -n k8s.io --connect-timeout 2s tasks list -q 2>/dev/null || true; }
+
+leave_cluster() {
+  [ -e "$state/done/joining" ] || return 0
+  rm -f "$state/done/joined"
+  systemctl stop kubelet 2>/dev/null || true
+  ! systemctl -q is-active kubelet || fail "the kubelet does not stop"
+
+  # kubeadm empties these folders, and goes on when it has failed to unmount something in them.
+  for folder in /var/lib/kubelet $(notes kubelet-root); do unmount_below "$folder"; done
+  require_no_mounts /etc/kubernetes
+
+  systemctl start containerd 2>/dev/null || true # only it can stop the containers
+  ! has kubeadm || kubeadm reset phase cleanup-node >/dev/null 2>&1 </dev/null || true
+
+  # kubeadm turns its failures into warnings, and an adopted host may have none.
+  for task in $(tasks); do ctr -n k8s.io tasks delete -f "$task" >/dev/null 2>&1 || true; done
+  [ -z "$(tasks)" ] || fail "containers are still running: $(tasks | head -n 3)"
+  for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf \
+    /etc/kubernetes/pki/ca.crt /var/lib/kubelet/pki; do
+    remove_tree "$path"
+  done
+  rm "$state/done/joining"
+}

@@ -1,0 +1,119 @@
+# shellcheck shell=sh
+# The record on the host, format 1:
+#   owner     "1 OWNER-ID NAMESPACE/NAME", the marker without which nothing is changed
+#   journal   a "KIND VALUE" line for each change, written before it is made; see reset.sh
+#   backup/   files that we replaced
+#   stage/    verified uploads, named by their SHA-256
+#   done/     an empty file for each stage reached and each hook that has succeeded
+#   previous/ the kubelet from before an upgrade that is under way
+: "${owner:?}"
+state=/var/lib/bke-operator
+
+fail() {
+  echo "$*"
+  exit 1
+}
+
+refuse() {
+  echo "$*"
+  exit 77
+}
+
+has() { command -v "$1" >/dev/null 2>&1; }
+
+marked_for() { [ ! -f "$state/owner" ] || cut -d ' ' -f 2 "$state/owner"; }
+
+is_control_plane() {
+  for part in kube-apiserver kube-controller-manager kube-scheduler etcd; do
+    [ ! -e "/etc/kubernetes/manifests/$part.yaml" ] || return 0
+  done
+  return 1
+}
+
+require_ours() {
+  ! is_control_plane || refuse "it is a control-plane host."
+  [ "$(marked_for)" = "$owner" ] || refuse "it does not have this BKENode's marker."
+  [ "$(cut -d ' ' -f 1 "$state/owner")" = 1 ] || refuse "its record is from a later release."
+}
+
+noted() { grep -qxF -- "$*" "$state/journal"; }
+
+note() { noted "$@" || printf '%s\n' "$*" >>"$state/journal"; }
+
+notes() { sed -n "s/^$1 //p" "$state/journal"; }
+
+make_folder() {
+  [ ! -d "$1" ] || return 0
+  [ -z "${1%/*}" ] || make_folder "${1%/*}"
+  note folder "$1"
+  mkdir "$1"
+}
+
+# Whatever comes into this folder from now on belongs to the worker, and goes with it.
+watch_folder() {
+  ! noted tree "$1" || return 0
+  folder=$1
+  while [ -n "$folder" ] && [ ! -d "$folder" ]; do
+    missing="$folder ${missing:-}"
+    folder=${folder%/*}
+  done
+  for folder in ${missing:-}; do note folder "$folder"; done
+  missing=
+  for entry in "$1"/* "$1"/.[!.]*; do
+    if [ -e "$entry" ] || [ -L "$entry" ]; then note keep "$entry"; fi
+  done
+  note tree "$1"
+}
+
+# Call before writing to a path.
+will_write() {
+  make_folder "${1%/*}"
+  ! noted file "$1" || return 0
+  if [ -e "$1" ] || [ -L "$1" ]; then
+    mkdir -p "$state/backup${1%/*}"
+    cp -a "$1" "$state/backup$1"
+  fi
+  note file "$1"
+}
+
+# write_file PATH MODE TEXT
+write_file() {
+  will_write "$1"
+  (umask 077 && printf '%s' "$3" >"$1.bke-new")
+  chmod "$2" "$1.bke-new"
+  mv -f "$1.bke-new" "$1"
+}
+
+# A hard link where the file systems allow it. The rename lets a running program keep its file.
+place_program() {
+  [ ! "$1" -ef "$2" ] || return 0
+  rm -f "$2.bke-new"
+  ln "$1" "$2.bke-new" 2>/dev/null || cp "$1" "$2.bke-new"
+  chmod 755 "$2.bke-new"
+  mv -f "$2.bke-new" "$2"
+  ! has restorecon || restorecon "$2" || true
+}
+
+# The SHA-256 of standard input. OpenSSL's is several times faster where it is there.
+digest() {
+  if has openssl; then openssl dgst -sha256 -r; else sha256sum; fi | cut -c 1-64
+}
+
+# Prints the digests of those "DIGEST [INSTALLED-PATH]" lines that need no upload.
+in_stock() {
+  mkdir -p "$state/stage"
+  rm -f "$state/stage/part"
+  printf '%s\n' "$1" | while read -r sum installed; do
+    if [ -f "$state/stage/$sum" ] && [ "$(digest <"$state/stage/$sum")" = "$sum" ]; then
+      echo "have=$sum"
+    elif [ -f "$installed" ] && [ "$(digest <"$installed")" = "$sum" ]; then
+      cp -f "$installed" "$state/stage/$sum"
+      echo "have=$sum"
+    fi
+  done
+}
+
+kubelet_flag() {
+  pid=$(systemctl show -p MainPID --value kubelet 2>/dev/null) || return 0
+  [ "${pid:-0}" = 0 ] || tr '\0=' '\n' <"/proc/$pid/cmdline" | sed -n "/^--$1\$/{n;p;}" | tail -n 1
+}

@@ -1,0 +1,61 @@
+# shellcheck shell=sh
+# Undoes the journal. The marker goes last, so that an interrupted reset is taken up again.
+: "${state:?}" "${owner:?}"
+[ "$(marked_for)" = "$owner" ] || exit 0
+require_ours
+
+# Only links that came after the join and that a network plugin names so: the admin may have
+# added a bond or a VPN since, and the host may hang on it.
+remove_links() {
+  noted links listed || return 0
+  bridges=$(cat /etc/cni/net.d/* 2>/dev/null | grep -oE '"bridge" *: *"[^"]+"' | cut -d '"' -f 4)
+  for link in /sys/class/net/*; do
+    link=${link##*/}
+    ! noted link "$link" || continue
+    case $link in
+      cni* | flannel* | cali* | *.calico | cilium_* | lxc_health | kube-* | weave | nodelocaldns | antrea-*) ;;
+      *) if ! echo "$bridges" | grep -qxF "$link" || [ -n "$(ls "/sys/class/net/$link/brif")" ]; then continue; fi ;;
+    esac
+    ip link delete "$link" 2>/dev/null || true
+  done
+}
+
+undo() {
+  case $1 in
+    file)
+      rm -f "$2.bke-new"
+      if [ -e "$state/backup$2" ] || [ -L "$state/backup$2" ]; then
+        cp -a --remove-destination "$state/backup$2" "$2"
+      else
+        rm -f "$2"
+      fi
+      ;;
+    tree)
+      for entry in "$2"/* "$2"/.[!.]*; do
+        noted keep "$entry" || remove_tree "$entry"
+      done
+      ;;
+    edited) [ ! -e "$2" ] || sed -i --follow-symlinks 's/^#bke-operator# //' "$2" ;;
+    sysctl) [ ! -e "$2" ] || echo 0 >"$2" ;;
+    swap) swapon "$2" 2>/dev/null || true ;;
+  esac
+}
+
+leave_cluster
+if noted unit containerd; then
+  systemctl stop kubelet containerd 2>/dev/null || true
+  systemctl reset-failed kubelet containerd 2>/dev/null || true
+  noted keep /run/containerd/containerd.sock || unmount_below /run/containerd
+  for namespace in /run/netns/cni-*; do ip netns delete "${namespace##*/}" 2>/dev/null || true; done
+elif ! noted links listed; then # adopted: the programs are not ours, but must not come back
+  systemctl -q disable kubelet 2>/dev/null || true
+fi
+remove_links
+tac "$state/journal" | while read -r kind value; do undo "$kind" "$value"; done
+notes folder | sort -r | while read -r folder; do rmdir "$folder" 2>/dev/null || true; done
+systemctl daemon-reload
+
+require_no_mounts "$state"
+rm -rf "$state/backup" "$state/stage" "$state/previous" "$state/done"
+: >"$state/journal"
+rm -rf "$state"

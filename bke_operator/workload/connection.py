@@ -1,0 +1,38 @@
+"""A workload cluster that answers."""
+
+from dataclasses import dataclass
+
+from bke_operator.api.base import Key
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.errors import Failure
+from bke_operator.api.states import Reason
+from bke_operator.api.target import Target
+from bke_operator.kube.client import Client
+from bke_operator.kube.resources import NAMESPACES
+from bke_operator.kube.sharing import Shared
+from bke_operator.workload.joinability import Survey
+from bke_operator.workload.nodes import Nodes
+
+
+@dataclass
+class Workload:
+    client: Client
+    nodes: Nodes
+    survey: Survey  # kept fresh; its uid never changes
+
+    def __post_init__(self) -> None:
+        self._system = Shared(lambda key: self.client.get_metadata(NAMESPACES, key))
+
+    def target(self, spec: ClusterSpec) -> Target:
+        found, given = self.survey, spec.control_plane_endpoint
+        host = f"[{given.host}]" if ":" in given.host else given.host
+        endpoint = f"{host}:{given.port or 6443}" if host else found.endpoint
+        return Target(
+            endpoint, found.version, found.ca_pem, found.kubelet_config, found.cluster_config
+        )
+
+    async def confirm_identity(self) -> None:
+        """Before anything is destroyed: the same address may lead to a rebuilt cluster by now."""
+        system = await self._system.get(Key("", "kube-system"))
+        if not system or system["uid"] != self.survey.uid:
+            raise Failure(Reason.API_ERROR, "The kubeconfig now leads to another cluster.")

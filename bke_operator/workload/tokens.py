@@ -1,0 +1,86 @@
+"""Bootstrap tokens: one for each attempt to join, short-lived and revoked after use."""
+
+import asyncio
+import base64
+import hmac
+import secrets
+import string
+from datetime import UTC, datetime, timedelta
+
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object, timestamp
+from bke_operator.api.errors import Failure
+from bke_operator.api.states import Reason
+from bke_operator.api.target import Token
+from bke_operator.kube.client import Client
+from bke_operator.kube.resources import CONFIG_MAPS, SECRETS
+
+LIFETIME = timedelta(minutes=10)
+_SIGNING_SECONDS = 30
+_ALPHABET = string.digits + string.ascii_lowercase
+_CLUSTER_INFO = Key("kube-public", "cluster-info")
+
+
+class Tokens:
+    """One node's tokens.
+
+    They all have the same public id, derived from the owner. So a successor can revoke one that a
+    killed operator left, without the right to list or read kube-system's Secrets.
+    """
+
+    def __init__(self, client: Client, owner: str) -> None:
+        self._client, self._owner = client, owner
+        self._id = "".join(_ALPHABET[int(owner, 16) // 36**place % 36] for place in range(6))
+        self._key = Key("kube-system", f"bootstrap-token-{self._id}")
+
+    async def issue(self) -> Token:
+        token = Token(self._id, "".join(secrets.choice(_ALPHABET) for _ in range(16)))
+        await self.revoke()
+        await self._client.create(self._secret(token))
+        try:
+            async with asyncio.timeout(_SIGNING_SECONDS):
+                await self._signed(token)
+        except TimeoutError:
+            await self.revoke()
+            raise Failure(
+                Reason.JOIN_FAILED,
+                "The cluster does not sign bootstrap tokens. Check that kube-controller-manager "
+                "runs, with --controllers=*,bootstrapsigner,tokencleaner.",
+            ) from None
+        return token
+
+    async def revoke(self) -> None:
+        await self._client.delete(SECRETS, self._key)
+
+    async def _signed(self, token: Token) -> None:
+        """kubeadm sleeps for five seconds if it does not find the signature at once."""
+        pause = 0.01
+        while True:
+            await asyncio.sleep(pause)
+            data = (await self._client.get(CONFIG_MAPS, _CLUSTER_INFO) or {}).get("data", {})
+            header, _, signature = data.get(f"jws-kubeconfig-{token.id}", "").partition("..")
+            signed = f"{header}.{_base64url(data.get('kubeconfig', '').encode())}".encode()
+            if signature == _base64url(hmac.digest(token.secret.encode(), signed, "sha256")):
+                return
+            pause = min(pause * 1.5, 0.5)
+
+    def _secret(self, token: Token) -> Object:
+        return {
+            "apiVersion": "v1",
+            "kind": "Secret",
+            "type": "bootstrap.kubernetes.io/token",
+            "metadata": {**self._key._asdict(), "labels": {names.OWNER_LABEL: self._owner}},
+            "stringData": {
+                "description": f"Made by {names.OPERATOR} for one join.",
+                "token-id": token.id,
+                "token-secret": token.secret,
+                "expiration": timestamp(datetime.now(UTC) + LIFETIME),
+                "usage-bootstrap-authentication": "true",
+                "usage-bootstrap-signing": "true",
+                "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
+            },
+        }
+
+
+def _base64url(data: bytes) -> str:
+    return base64.urlsafe_b64encode(data).decode().rstrip("=")

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from bke_operator import __version__
+from bke_operator.cli import sandbox
 from bke_operator.cli.bundle import bundle
 from bke_operator.cli.connect import connect
 from bke_operator.cli.explain_resize import explain_resize
@@ -39,3 +40,4 @@ app.command()(run)
 app.command()(simulate)
 app.command()(explain_resize)
 app.command()(bundle)
+app.add_typer(sandbox.app, name="sandbox")

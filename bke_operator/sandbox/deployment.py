@@ -48,8 +48,11 @@ class Deployment:
         if self._kubeconfig(names.SIMULATOR if test_mode else names.OPERATOR).exists():
             return
         from bke_operator.manifests import installation  # slow: it builds the CRDs' schemas
+        from bke_operator.manifests.rbac import workload_rbac
 
         objects = installation(f"https://{LOOPBACK}:{self.webhook_port}", test_mode)
+        if test_mode and self._settings.real_hosts:  # it was connected without this right
+            objects += workload_rbac(fake_nodes=True)
         self.cluster.submit("apply", "--server-side", "--force-conflicts", objects=objects)
         wait_for(self._crds_are_served, "the CRDs to be established")
         for account in (names.OPERATOR, names.SIMULATOR) if test_mode else (names.OPERATOR,):

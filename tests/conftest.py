@@ -17,6 +17,7 @@ from bke_operator.sandbox.cache import Cache
 from bke_operator.sandbox.commands import tail
 from bke_operator.sandbox.settings import DEFAULT_VERSION, KUBERNETES_VERSIONS, Settings
 from tests.support import Kube, Lab
+from tests.support.workers import Fleet
 
 SHARED = ("fake", "real")
 LOG_LINES = 80
@@ -102,6 +103,20 @@ def real(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Lab]:
     """A shared `Lab` with real hosts, which boot when a test asks for them."""
     with _lab(tmp_path_factory.mktemp("real"), Settings(real_hosts=True)) as lab:
         yield lab
+
+
+@pytest.fixture
+def cluster(real: Lab) -> Iterator[Fleet]:
+    """A namespace and BKECluster of this test's own, for real hosts."""
+    with Fleet.of(real) as fleet:
+        yield fleet
+
+
+@pytest.fixture
+def fake_cluster(fake: Kube) -> Iterator[Fleet]:
+    """A namespace and BKECluster of this test's own, in test mode."""
+    with Fleet.of(fake) as fleet:
+        yield fleet
 
 
 @pytest.fixture(scope="module")

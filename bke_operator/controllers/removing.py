@@ -44,8 +44,8 @@ async def remove(attempt: Attempt) -> None:
             "The host was not reached and is unclean: its kubelet may still run. Reinstall it."
         )
         attempt.succeeded(Event.ABANDONED, unclean)
-    await _let_go(attempt)
     attempt.succeeded(Event.DELETED, "Removed from the cluster.")
+    await _let_go(attempt)
 
 
 async def release(attempt: Attempt) -> None:
@@ -60,11 +60,11 @@ async def release(attempt: Attempt) -> None:
                     await attempt.workload.nodes.change(node, uncordon)
                 if not attempt.seen.joined:
                     await Tokens(attempt.workload.client, attempt.seen.owner).revoke()
-    await _let_go(attempt)
     if touched:
         attempt.succeeded(Event.RETAINED, "Deleted; the host and its Node stay as they are.")
     else:
         attempt.succeeded(Event.DELETED, "Deleted; nothing had been changed on the host.")
+    await _let_go(attempt)
 
 
 async def _reset(attempt: Attempt, drained: Node | None) -> None:

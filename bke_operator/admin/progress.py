@@ -26,6 +26,7 @@ _JOIN = _span(Step.CHECK, Step.POST_JOIN)
 _STEPS: dict[str, tuple[Step, ...]] = {
     State.INITIALIZING: _JOIN,
     State.BOOTSTRAPPING: _JOIN,
+    State.NOT_READY: _JOIN,
     State.UPGRADING: (*_span(Step.CHECK, Step.UPLOAD), Step.DRAIN, Step.UPGRADE),
     State.DELETING: _span(Step.DRAIN, Step.DELETE_NODE),
 }
@@ -44,8 +45,9 @@ class Progress:
     state: str
     outcome: Outcome
     step: str
+    """The one that is running, or that failed."""
     position: tuple[int, int] | None
-    """The running step's number, and how many its operation has."""
+    """That step's number, and how many its operation has."""
     seconds: float | None
     """Of the running operation so far, or of the last one's steps."""
     reason: str
@@ -69,18 +71,19 @@ class Progress:
 
 def progress_of(node: BKENode, now: datetime) -> Progress:
     status = node.status
-    steps = _STEPS.get(status.state, ())
-    seconds = sum(status.step_seconds.values()) or None
-    if steps and status.started_at:
-        seconds = max(0, (now - datetime.fromisoformat(status.started_at)).total_seconds())
-    number = next((n for n, step in enumerate(steps, 1) if step == status.step), None)
     failure = status.last_failure if status.state in FAILED.values() else None
+    state, step = (failure.during, failure.step) if failure else (status.state, status.step)
+    steps = _STEPS.get(state, ())
+    seconds = sum(status.step_seconds.values()) or None
+    if status.step and status.started_at:
+        seconds = max(0, (now - datetime.fromisoformat(status.started_at)).total_seconds())
+    number = next((n for n, known in enumerate(steps, 1) if known == step), None)
     return Progress(
         key=node.key,
         ip=node.spec.ip,
         state=status.state,
         outcome=_outcome(node),
-        step=status.step,
+        step=step,
         position=(number, len(steps)) if number else None,
         seconds=seconds,
         reason=failure.reason if failure else "",

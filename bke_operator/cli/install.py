@@ -6,7 +6,7 @@ import typer
 
 from bke_operator.api import names
 from bke_operator.api.errors import Error
-from bke_operator.cli.options import Context, Kubeconfig, with_client
+from bke_operator.cli.options import Context, Kubeconfig, LogFormat, Logs, Verbose, with_client
 
 
 def install(
@@ -33,6 +33,8 @@ def install(
     migrate_bke_passwords: Annotated[
         bool, typer.Option("--migrate-bke-passwords", help="Read passwords that BKE encrypted.")
     ] = False,
+    verbose: Verbose = 0,
+    log_format: Logs = LogFormat.TEXT,
     take_over: Annotated[
         bool, typer.Option("--take-over", help="Replace the CRDs of BKE's own, stopped, operator.")
     ] = False,
@@ -64,6 +66,8 @@ def install(
         bundle_claim=bundle_claim,
         bundle_host_path=bundle_host_path,
         migrate_bke_passwords=migrate_bke_passwords,
+        verbosity=verbose,
+        json_logs=log_format is LogFormat.JSON,
     )
     if print_only:
         typer.echo(to_yaml(in_cluster(options)), nl=False)

@@ -25,6 +25,8 @@ class Options:
     bundle_claim: str = ""
     bundle_host_path: str = ""
     migrate_bke_passwords: bool = False
+    verbosity: int = 0
+    json_logs: bool = False
 
     @property
     def bundle_volume(self) -> Object | None:
@@ -73,6 +75,10 @@ def _operator(options: Options) -> Object:
         args.append("--test-mode")
     if options.migrate_bke_passwords:
         args.append("--migrate-bke-passwords")
+    if options.verbosity:
+        args.append("-" + "v" * options.verbosity)
+    if options.json_logs:
+        args.append("--log-format=json")
     if options.bundle_in_image or options.bundle_volume:
         args.append(f"--bundle={_BUNDLE_PATH}")
     if options.bundle_volume:

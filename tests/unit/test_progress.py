@@ -61,7 +61,9 @@ def test_a_watch_prints_each_step_once_and_then_the_end(capsys):
 
 
 def test_a_hosts_words_cannot_steer_the_terminal(capsys):
-    failure = {"during": "Initializing", "reason": "HookFailed"}
+    failure = {"during": "Initializing", "step": "PreJoinHooks", "reason": "HookFailed"}
     failed = progress("InitFailed", lastFailure=failure, message="one\n\x1b[2Jtwo")
 
-    assert printed(capsys, [failed]) == [["InitFailed", *"---", "HookFailed:", "one", "[2Jtwo"]]
+    assert printed(capsys, [failed]) == [
+        ["InitFailed", "PreJoinHooks", "5/8", "-", "HookFailed:", "one", "[2Jtwo"]
+    ]

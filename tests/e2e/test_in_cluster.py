@@ -1,0 +1,103 @@
+"""The README's path for real use: the image, `install`, `connect`, and the operator as Pods."""
+
+import base64
+import json
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import pytest
+
+from bke_operator.api import names
+from tests.support import until
+from tests.support.image import IMAGE, build_archive
+
+pytestmark = pytest.mark.hosts
+
+CLUSTER = "bke-cluster"
+SYSTEM = names.SYSTEM_NAMESPACE
+
+
+def worker(name, ip, password):
+    metadata = {"name": name, "namespace": CLUSTER, "labels": {names.CLUSTER_LABEL: CLUSTER}}
+    spec = {"ip": ip, "password": password}
+    return {"apiVersion": names.API_VERSION, "kind": "BKENode", "metadata": metadata, "spec": spec}
+
+
+def join(lab, host):
+    lab.apply(worker(host.name, host.ip, host.password))
+    lab.cli("status", host.name, "--wait", "--timeout=180")
+
+
+def operator_pods(lab):
+    return lab.get("pods", namespace=SYSTEM)
+
+
+@contextmanager
+def admitting_throughout(lab):
+    """Keep asking the webhooks for a dry run, and fail if one request does."""
+    probe, done = json.dumps(worker("probe", "192.168.200.250", "unused")), threading.Event()
+    path = f"/apis/{names.API_VERSION}/namespaces/{CLUSTER}/bkenodes?dryRun=All"
+
+    def ask():
+        while not done.wait(0.2):
+            lab.kubectl("create", "--raw", path, "-f", "-", stdin=probe)
+
+    with ThreadPoolExecutor(1) as thread:
+        asking = thread.submit(ask)
+        try:
+            yield
+        finally:
+            done.set()
+        asking.result()
+
+
+@pytest.fixture(scope="module")
+def lab(make_lab, tmp_path_factory):
+    """A cluster whose only worker, host 1, runs the operator. The sandbox's own has stopped."""
+    lab = make_lab(hosts=2)
+    scratch = tmp_path_factory.mktemp("image")
+    with ThreadPoolExecutor(1) as thread:
+        building = thread.submit(build_archive, scratch, lab.bundle)
+        join(lab, lab.host(1))
+        lab.start_kube_proxy()
+        with building.result().open() as archive:
+            load = lab.host(1).popen("ctr --namespace k8s.io images import -", stdin=archive)
+            assert load.wait() == 0
+    shutil.rmtree(scratch)
+    lab.stop_operator()
+    lab.cli("install", "--image", IMAGE, "--bundle-in-image", "--timeout=120")
+    lab.cli("connect", CLUSTER)
+    return lab
+
+
+def test_the_pods_admit_join_and_remove_a_host_through_a_renewal_and_a_roll_out(lab):
+    def certificates():
+        secret = lab.get("secret", names.WEBHOOK_SECRET, SYSTEM) or {"data": {}}
+        return {part: base64.b64decode(value) for part, value in secret["data"].items()}
+
+    host, first = lab.host(2), certificates()["serving"]
+    taken = lab.apply(worker("twin", lab.host(1).ip, "unused"), check=False)
+    assert f"{CLUSTER}/host-1" in taken.stderr
+
+    with admitting_throughout(lab):
+        lab.kubectl("delete", "secret", names.WEBHOOK_SECRET, "-n", SYSTEM)
+        join(lab, host)
+        assert lab.get("bn", host.name, CLUSTER)["spec"]["password"] != host.password
+        assert lab.get("node", host.name)
+
+        lab.kubectl("delete", "bn", host.name, "-n", CLUSTER, "--timeout=120s")
+        assert lab.get("node", host.name) is None
+        host.sh("test ! -e /etc/kubernetes/kubelet.conf")
+
+        until(lambda: certificates()["serving"] != first, what="the renewed certificate")
+        logs = lab.kubectl("logs", "-n", SYSTEM, "-l", names.APP_LABEL, "--tail=-1").stdout
+        old = {pod["metadata"]["uid"] for pod in operator_pods(lab)}
+        lab.cli("install", "--image", IMAGE, "--bundle-in-image", "-v", "--log-format=json")
+        until(lambda: old.isdisjoint(pod["metadata"]["uid"] for pod in operator_pods(lab)))
+
+    assert "forbidden" not in logs.lower()
+    assert "Traceback" not in logs
+    restarts = [pod["status"]["containerStatuses"][0]["restartCount"] for pod in operator_pods(lab)]
+    assert restarts == [0, 0]

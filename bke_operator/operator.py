@@ -68,7 +68,7 @@ class _Operator:
     def __init__(self, options: Options, work: Client, admission: Client, leases: Client) -> None:
         self._options, self._work, self._client = options, work, admission
         self._inventory = Inventory(admission)
-        self._claims = Claims(admission)
+        self._claims = Claims(admission, self._inventory.nodes)
         self._keys = KeyStore(admission, self._any_sealed, options.migrate_bke_passwords)
         self._certificate = ServingCertificate(admission, names.SYSTEM_NAMESPACE)
         self._election = Election(leases, _LEADER_LEASE, options.identity, options.lease_seconds)

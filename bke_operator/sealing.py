@@ -29,10 +29,6 @@ class SealError(Error):
     """A value cannot be opened. The text reads on from "the password ..."."""
 
 
-class UnknownKey(SealError):
-    pass
-
-
 def binding(node: BKENode) -> bytes:
     """Whoever could change one of these could have the password delivered to a host of theirs."""
     spec, bastion = node.spec, node.spec.bastion
@@ -41,7 +37,8 @@ def binding(node: BKENode) -> bytes:
 
 
 def looks_sealed(value: str) -> bool:
-    return bool(re.match(r"bke:v\d+:", value))
+    """Damaged values too: taken for the password itself, one would be sent to the host."""
+    return bool(re.match(r"\s*bke:v\d+:", value))
 
 
 def key_id(value: str) -> str:
@@ -78,9 +75,9 @@ class Keyring:
 
     def open(self, value: str, bound_to: bytes) -> str:
         if not (match := _SEALED.fullmatch(value)):
-            raise SealError("starts like a sealed value, but is not one")
+            raise SealError("starts like a sealed value, but is damaged or from a later release")
         if match[1] not in self.keys:
-            raise UnknownKey(f"is sealed with key {match[1]}, which the key Secret does not hold")
+            raise SealError(f"is sealed with key {match[1]}, which the key Secret does not hold")
         try:
             data, cipher = base64.urlsafe_b64decode(match[3]), AESGCM(self.keys[match[1]])
             return cipher.decrypt(data[:_NONCE], data[_NONCE:], bound_to).decode()
@@ -91,20 +88,16 @@ class Keyring:
 
 
 def looks_like_bke(value: str) -> bool:
-    """BKE's own format: base64 of `OFMK`, a 16-byte IV and AES-256-CBC."""
-    try:
-        data = base64.b64decode(value, validate=True)
-    except ValueError:
-        return False
-    return data.startswith(_BKE_MAGIC) and len(data) >= 36
+    """BKE's own format, whole or damaged: base64 of `OFMK`, a 16-byte IV and AES-256-CBC."""
+    return bool(re.match(r"\s*T0ZNS[w-z0-9+/][A-Za-z0-9+/]{18}", value))
 
 
 def open_bke(value: str, key: bytes) -> str:
-    data = base64.b64decode(value).removeprefix(_BKE_MAGIC)
     try:
+        data = base64.b64decode(value).removeprefix(_BKE_MAGIC)
         decryptor = Cipher(algorithms.AES256(key), modes.CBC(data[:16])).decryptor()
         unpadder = padding.PKCS7(128).unpadder()
         padded = decryptor.update(data[16:]) + decryptor.finalize()
         return (unpadder.update(padded) + unpadder.finalize()).decode()
     except ValueError:
-        raise SealError("is in BKE's OFMK format, but BKE's key does not open it") from None
+        raise SealError("is in BKE's OFMK format, but is damaged or has another key") from None

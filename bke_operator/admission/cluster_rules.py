@@ -8,7 +8,8 @@ from pydantic import BaseModel
 from bke_operator.admission import field_rules
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import versions
-from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.base import SecretRef
+from bke_operator.api.cluster import AuthSecretRef, ClusterSpec, TlsSecretRef
 
 _SETTINGS = "spec.clusterConfig.cluster"
 _RUNTIME_PARAMS = ("data-root", "cgroupDriver", "insecure-registries")
@@ -41,6 +42,8 @@ def problems(spec: ClusterSpec) -> Iterator[Problem]:
             field = f"spec.artifacts.sha256[{shown(name)}]"
             yield Problem(field, "is not a SHA-256 digest", "give the 64 digits of sha256sum")
     yield from _places(spec)
+    yield from _secrets(spec)
+    yield from field_rules.spec_size(spec)
     for stage, hooks in spec.hooks.dump().items():
         yield from field_rules.size(f"spec.hooks.{stage}", hooks)
         for index, hook in enumerate(hooks):
@@ -63,6 +66,20 @@ def _extras(at: str, part: BaseModel) -> Iterator[str]:
     for name, info in type(part).model_fields.items():
         if isinstance(value := getattr(part, name), BaseModel):
             yield from _extras(f"{at}.{info.alias}", value)
+
+
+def _secrets(spec: ClusterSpec) -> Iterator[Problem]:
+    refs: dict[str, SecretRef | AuthSecretRef | TlsSecretRef | None] = {
+        f"spec.registries[{index}].credentialsSecretRef": registry.credentials_secret_ref
+        for index, registry in enumerate(spec.registries)
+    }
+    repos = {"httpRepo": spec.settings.http_repo, "imageRepo": spec.settings.image_repo}
+    for name, repo in repos.items():
+        refs[f"{_SETTINGS}.{name}.authSecretRef"] = repo.auth_secret_ref if repo else None
+        refs[f"{_SETTINGS}.{name}.tlsSecretRef"] = repo.tls_secret_ref if repo else None
+    for field, ref in refs.items():
+        if ref and ref.name:
+            yield from field_rules.object_name(f"{field}.name", ref.name)
 
 
 def _places(spec: ClusterSpec) -> Iterator[Problem]:

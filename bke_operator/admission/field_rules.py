@@ -7,11 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence, Sized
 
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import names, syntax
-from bke_operator.api.base import Kubelet, Label
+from bke_operator.api.base import Kubelet, Label, Model
 from bke_operator.api.node import Taint
 
 MAX_ENTRIES = 256
 MAX_VALUE = 4096
+MAX_SPEC = 128 * 1024
 
 _OUR_FLAGS = {
     "node-labels": "use labels",
@@ -27,7 +28,7 @@ _SYSTEM_FOLDER = re.compile(
     r"/(etc|home|opt|root|run|srv|tmp|var|var/lib|var/log|var/tmp"
     r"|(bin|boot|dev|lib|lib64|proc|sbin|sys|usr|var/lib/bke-operator)(/.*)?)"
 )
-_QUANTITY = re.compile(r"\d+(\.\d+)?([KMGTPE]i|[mkMGTPE]|[eE]\d+)?")
+_QUANTITY = re.compile(r"\d+(\.\d+)?([KMGTPE]i|[mkMGTPE]|[eE]\d+)?", re.ASCII)
 
 
 def address(field: str, text: str) -> Iterator[Problem]:
@@ -56,6 +57,12 @@ def address(field: str, text: str) -> Iterator[Problem]:
 def size(field: str, entries: Sized) -> Iterator[Problem]:
     if len(entries) > MAX_ENTRIES:
         yield Problem(field, f"has {len(entries)} entries", f"give at most {MAX_ENTRIES}")
+
+
+def spec_size(spec: Model) -> Iterator[Problem]:
+    """A review holds two objects, each with kubectl's copy, and the webhook reads up to 1 MiB."""
+    if len(spec.model_dump_json(exclude_defaults=True).encode()) > MAX_SPEC:
+        yield Problem("spec", "is too large", f"keep it under {MAX_SPEC // 1024} KiB")
 
 
 def object_name(field: str, name: str) -> Iterator[Problem]:

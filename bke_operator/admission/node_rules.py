@@ -45,6 +45,8 @@ def problems(node: BKENode) -> Iterator[Problem]:
     if spec.kwok:
         yield from field_rules.capacity("spec.kwok.capacity", spec.kwok.capacity)
     yield from _ignored_checks(spec)
+    yield from field_rules.spec_size(spec)
+    yield from _pins(node)
 
 
 def changes(old: BKENode, new: BKENode) -> Iterator[Problem]:
@@ -77,6 +79,17 @@ def unused_fields(node: BKENode) -> Iterator[str]:
         yield "spec.kwok"
 
 
+def _pins(node: BKENode) -> Iterator[Problem]:
+    """A create may bring pins, since a restore does."""
+    for pin, valid in (
+        (names.PIN_PROVISIONER, lambda value: value in tuple(Provisioning)),
+        (names.PIN_NODE, syntax.is_dns_name),
+    ):
+        if (value := node.metadata.annotations.get(pin)) is not None and not valid(value):
+            reason = f"{shown(value)} is not a value that the operator sets"
+            yield Problem(f"metadata.annotations[{pin}]", reason, "remove it")
+
+
 def _role(spec: NodeSpec) -> Iterator[Problem]:
     if spec.is_control_plane:
         reason = "only workers can be added to a cluster, not master or etcd nodes"
@@ -107,7 +120,8 @@ def _login(at: str, login: NodeSpec | Bastion) -> Iterator[Problem]:
 
 def _credentials(node: BKENode) -> Iterator[Problem]:
     password, ref = node.spec.password, node.spec.credentials_secret_ref
-    limit = MAX_PASSWORD * (2 if sealing.looks_sealed(password) else 1)
+    encrypted = sealing.looks_sealed(password) or sealing.looks_like_bke(password)
+    limit = MAX_PASSWORD * (2 if encrypted else 1)
     if password and ref:
         yield Problem("spec.password", "credentialsSecretRef is given too", "keep one of them")
     elif not password and not ref and node.provisioning is Provisioning.SSH:

@@ -7,31 +7,67 @@ from bke_operator import sealing
 from bke_operator.admission.problems import Problem
 from bke_operator.api.node import BKENode
 from bke_operator.management.keys import KeyStore
-from bke_operator.sealing import SealError
+from bke_operator.sealing import Keyring, SealError
 
 
 async def sealed(node: BKENode, old: BKENode | None, keys: KeyStore) -> str:
-    """The value to store. Raises SealError for one that looks sealed and cannot be opened."""
-    value = node.spec.password
-    same_place = old is not None and sealing.binding(old) == sealing.binding(node)
-    if not value:
-        return value
-    if old and same_place and value == old.spec.password and _encrypted(value):
+    """The value to store. Raises SealError for one that looks sealed and cannot be opened.
+
+    Whatever is newly stored is under the primary key. So an old backup or a manifest with a
+    sealed value cannot undo a rotation, nor bring back a key that is about to be pruned.
+    """
+    value, place = node.spec.password, sealing.binding(node)
+    stored = old.spec.password if old and sealing.binding(old) == place else ""
+    if not value or (value == stored and _encrypted(value)):
         return value
     if sealing.looks_sealed(value):
+        keyring = await keys.keyring_for(value)
+        password = keyring.open(value, place)
+    else:
+        password = await keys.open_bke(value) if sealing.looks_like_bke(value) else value
+        keyring = await keys.keyring_for(stored) if sealing.key_id(stored) else await keys.keyring()
+    current = sealing.key_id(value) == keyring.primary
+    rotates = current and sealing.key_id(stored) != keyring.primary
+    if not rotates and _holds(keyring, stored, place, password):
+        return stored  # applying the same file again must change nothing
+    return value if current else keyring.seal(password, place, sealing.serial(value))
+
+
+def is_rotation(old: BKENode, node: BKENode, stored: str) -> bool:
+    """Whether a request only moves the password to another key."""
+    before = old.spec.password
+    return (
+        before != stored == node.spec.password
+        and sealing.serial(before) == sealing.serial(stored) != ""
+        and old.spec == node.spec.model_copy(update={"password": before})
+    )
+
+
+async def check(node: BKENode, old: BKENode | None, keys: KeyStore) -> list[Problem]:
+    """Of a password as it will be stored: another webhook may have changed it since ours."""
+    value = node.spec.password
+    kept = old and (old.spec.password, sealing.binding(old)) == (value, sealing.binding(node))
+    if not value or kept:
+        return []
+    if not sealing.looks_sealed(value):
+        fix = "run `bke-operator install` again, and see that no other webhook sets it"
+        return [Problem("spec.password", "has not been sealed by the mutating webhook", fix)]
+    try:
         await keys.open(node)
-        return value
-    password = await keys.open_bke(value) if sealing.looks_like_bke(value) else value
-    if old and same_place and sealing.looks_sealed(old.spec.password):
-        with suppress(SealError):  # applying the same file again must change nothing
-            if hmac.compare_digest((await keys.open(old)).encode(), password.encode()):
-                return old.spec.password
-    return await keys.seal(password, node)
+    except SealError as error:
+        return [problem(error)]
+    return []
 
 
 def problem(error: SealError) -> Problem:
     fix = "give the password itself again (if it really looks like this, by credentialsSecretRef)"
     return Problem("spec.password", str(error), fix)
+
+
+def _holds(keyring: Keyring, stored: str, place: bytes, password: str) -> bool:
+    with suppress(SealError):
+        return hmac.compare_digest(keyring.open(stored, place).encode(), password.encode())
+    return False
 
 
 def _encrypted(value: str) -> bool:

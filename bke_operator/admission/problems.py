@@ -41,4 +41,5 @@ def from_validation(error: ValidationError) -> Iterator[Problem]:
         elif item["type"] == "missing":
             yield Problem(field, "is required", "add it")
         else:
-            yield Problem(field, item["msg"].lower(), "see kubectl explain")
+            reason = item["msg"][:1].lower() + item["msg"][1:]
+            yield Problem(field, reason, "see kubectl explain")

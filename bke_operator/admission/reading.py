@@ -1,6 +1,7 @@
 """From the JSON of a request to a model and the problems that it has by itself."""
 
 import copy
+from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
@@ -26,33 +27,39 @@ def read_node(obj: Object, old: BKENode | None = None) -> tuple[BKENode, list[Pr
 
 def parse_node(obj: Object) -> tuple[BKENode, list[Problem]]:
     """Fields of the wrong type are reported and left out, so that the rest can still be judged."""
-    spec = obj.get("spec")
-    fields = {"metadata": obj.get("metadata") or {}, "spec": normalise(_table(spec))}
+    fields = {"metadata": _part(obj, "metadata"), "spec": normalise(_part(obj, "spec"))}
     try:
         return BKENode.model_validate(fields), []
     except ValidationError as error:
         found, rest = list(from_validation(error)), copy.deepcopy(fields)
         for item in error.errors(include_input=False):
-            part, *path = item["loc"]
-            if not path:
-                raise Denied(found) from None
-            rest[str(part)].pop(str(path[0]), None)
+            part, name, *_ = map(str, item["loc"])
+            rest[part].pop(name, None)
         return BKENode.model_validate(rest | {"spec": {"ip": ""} | rest["spec"]}), found
 
 
 def read_cluster(obj: Object, old: Object | None = None) -> tuple[BKECluster, list[Problem]]:
     try:
-        cluster = BKECluster.model_validate({"metadata": obj["metadata"], "spec": _spec(obj)})
+        cluster = _parse_cluster(obj)
     except ValidationError as error:
         raise Denied(from_validation(error)) from None
-    before = BKECluster.model_validate({"spec": _spec(old or {})})
-    excused = set(cluster_rules.problems(before.spec))
+    excused: set[Problem] = set()
+    with suppress(ValidationError):  # or it could never be mended
+        excused.update(cluster_rules.problems(_parse_cluster(old).spec) if old else ())
     return cluster, [p for p in cluster_rules.problems(cluster.spec) if p not in excused]
 
 
-def _spec(obj: Object) -> Object:
-    return _table(obj.get("spec"))
+def _parse_cluster(obj: Object) -> BKECluster:
+    return BKECluster.model_validate({part: _part(obj, part) for part in ("metadata", "spec")})
 
 
-def _table(value: Any) -> Object:
-    return value if isinstance(value, dict) else {}
+def _part(obj: Object, name: str) -> Object:
+    part = obj.get(name)
+    return _without_nulls(part) if isinstance(part, dict) else {}
+
+
+def _without_nulls(value: Any) -> Any:
+    """To the API server, a field with no value is absent."""
+    if isinstance(value, dict):
+        return {name: _without_nulls(item) for name, item in value.items() if item is not None}
+    return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -50,8 +50,7 @@ class Admission:
         obj = request.new | {"metadata": request.new["metadata"] | metadata}
         old = self._old(request, obj)
         node, problems = read_node(obj, old)
-        if not old:
-            problems += await self._duplicates(node)
+        problems += await self._duplicates(node, old)
         password = node.spec.password
         if not node.spec.is_control_plane:
             try:
@@ -66,23 +65,24 @@ class Admission:
         spec = normalise(obj["spec"]) | ({"password": password} if password else {})
         if request.old:  # as BKE stored them, which the CRD holds immutable to the letter
             spec |= {name: request.old["spec"].get(name) for name in ("ip", "hostname", "role")}
-        metadata["annotations"] |= scrubbed(metadata["annotations"], password)
+        given = node.spec.password
+        metadata["annotations"] |= scrubbed(metadata["annotations"], password, given, normalise)
+        if request.old and old and passwords.is_rotation(old, node, password):
+            # The field stays its owner's, whose next server-side apply would else be a conflict.
+            metadata["managedFields"] = request.old["metadata"].get("managedFields")
         return {"metadata": metadata, "spec": spec}
 
     async def validate_node(self, request: Request) -> None:
         """Judge the object as it will be stored, after all other webhooks; then claim its IP."""
         old = self._old(request, request.new)
         node, problems = read_node(request.new, old)
-        if node.spec.password and not (old and old.spec.password == node.spec.password):
-            try:
-                await self.keys.open(node)
-            except SealError as error:
-                problems.append(passwords.problem(error))
+        problems += await passwords.check(node, old, self.keys)
         if problems:
             raise Denied(problems)
         if not old and not request.dry_run and (taken := await self.claims.take(node)):
             wait = f"if that create failed, try again in {PENDING.seconds} s"
-            raise Denied([_taken(node, taken.field, taken.holder, f"give another, or {wait}")])
+            name, value = f"spec.{taken.field}", getattr(node.spec, taken.field)
+            raise Denied([_taken(name, value, taken.holder, f"give another, or {wait}")])
         request.warnings.extend(self._cluster_warning(node) if not old else ())
         request.warnings.extend(_unused(node_rules.unused_fields(node)))
 
@@ -96,13 +96,21 @@ class Admission:
         """A new node gets its finalizer and first pin here, so it is never stored without them."""
         metadata = request.new["metadata"]
         annotations = dict(metadata.get("annotations") or {})
-        if request.old:  # `kubectl replace` with the original file drops pins without meaning to
-            before = request.old["metadata"].get("annotations") or {}
-            pins = {pin: before[pin] for pin in names.PINS if pin in before}
-            return {"annotations": pins | annotations}
-        annotations.setdefault(names.PIN_PROVISIONER, self.provisioning.value)
-        finalizers = dict.fromkeys([*(metadata.get("finalizers") or ()), names.FINALIZER])
-        return {"annotations": annotations, "finalizers": list(finalizers)}
+        finalizers = list(dict.fromkeys([*(metadata.get("finalizers") or ()), names.FINALIZER]))
+        if not request.old:
+            annotations.setdefault(names.PIN_PROVISIONER, self.provisioning.value)
+            return {"annotations": annotations, "finalizers": finalizers}
+        before = request.old["metadata"].get("annotations") or {}
+        pins = {pin: before[pin] for pin in names.PINS if pin in before}
+        dropped = [pin for pin in pins if pin not in annotations]
+        kept: Object = {"annotations": pins | annotations}
+        # `kubectl replace` with the original file drops all that is ours, without meaning to.
+        if dropped and len(dropped) == len(pins):
+            if "deletionTimestamp" not in request.old["metadata"]:
+                kept["finalizers"] = finalizers
+        elif dropped:
+            request.warnings.append(f"only the operator may remove {', '.join(dropped)}; kept")
+        return kept
 
     def _old(self, request: Request, new: Object) -> BKENode | None:
         if not request.old:
@@ -113,22 +121,33 @@ class Admission:
             old = old | {"metadata": old["metadata"] | {"annotations": annotations}}
         return parse_node(old)[0]
 
-    async def _duplicates(self, node: BKENode) -> list[Problem]:
+    async def _duplicates(self, node: BKENode, old: BKENode | None) -> list[Problem]:
         """What the cache knows of, for a complete denial and for dry runs. Claims settle races."""
+        if old and old.cluster_key.name:  # one that BKE stored without a cluster may get one
+            return []
+        named, hostname = self.inventory.by_node_name, node.spec.hostname.lower()
+        wanted = [("spec.hostname", node.spec.hostname, named[node.cluster_key, hostname])]
+        if not old:
+            wanted.insert(0, ("spec.ip", node.spec.ip, self.inventory.by_ip[node.spec.ip]))
+        if node.node_name != hostname:  # as in a copy of another node's `kubectl get -o yaml`
+            pin = f"metadata.annotations[{names.PIN_NODE}]"
+            wanted.append((pin, node.node_name, named[node.cluster_key, node.node_name]))
         problems = []
-        for name, holders in (
-            ("ip", self.inventory.by_ip[node.spec.ip]),
-            ("hostname", self.inventory.by_node_name[node.cluster_key, node.spec.hostname.lower()]),
-        ):
-            for key in sorted(holders):
+        for name, value, holders in wanted:
+            for key in sorted(holders - {node.key} if old else holders):
                 cached = self.inventory.nodes.get(key)
                 live = await self.client.get_metadata(BKE_NODES, key)
                 if not cached or not live or live["uid"] != cached.metadata.uid:
                     continue
                 if "deletionTimestamp" in live:
-                    problems.append(_taken(node, name, key, "wait until its deletion has finished"))
-                elif key != node.key:
-                    problems.append(_taken(node, name, key, "give another, or delete that BKENode"))
+                    fix = "wait until its deletion has finished"
+                elif key == node.key:
+                    continue  # the API server has the better words
+                elif name.startswith("spec."):
+                    fix = "give another, or delete that BKENode"
+                else:
+                    fix = "remove the pinned-* annotations from this copy"
+                problems.append(_taken(name, value, key, fix))
         return problems
 
     def _cluster_warning(self, node: BKENode) -> list[str]:
@@ -146,9 +165,8 @@ class Admission:
         return []
 
 
-def _taken(node: BKENode, name: str, holder: Key, fix: str) -> Problem:
-    value = shown(getattr(node.spec, name))
-    return Problem(f"spec.{name}", f"{value} is already used by BKENode {holder}", fix)
+def _taken(name: str, value: str, holder: Key, fix: str) -> Problem:
+    return Problem(name, f"{shown(value)} is already used by BKENode {holder}", fix)
 
 
 def _unused(fields: Iterable[str]) -> list[str]:

@@ -7,9 +7,11 @@ import typer
 from bke_operator import __version__
 from bke_operator.cli import sandbox
 from bke_operator.cli.bundle import bundle
+from bke_operator.cli.check import check
 from bke_operator.cli.connect import connect
 from bke_operator.cli.explain_resize import explain_resize
 from bke_operator.cli.install import install, uninstall
+from bke_operator.cli.rotate_key import rotate_key
 from bke_operator.cli.run import run
 from bke_operator.cli.simulate import simulate
 from bke_operator.cli.status import status
@@ -34,7 +36,9 @@ def root(
 
 app.command()(install)
 app.command()(connect)
+app.command()(check)
 app.command()(status)
+app.command()(rotate_key)
 app.command()(uninstall)
 app.command()(run)
 app.command()(simulate)

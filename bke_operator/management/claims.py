@@ -6,6 +6,8 @@ since only one creation of a name succeeds. Every later change is a compare-and-
 
 import asyncio
 import logging
+import time
+from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -36,7 +38,7 @@ class Claim:
 
     @classmethod
     def of(cls, obj: Object) -> "Claim":
-        namespace, name, uid = obj["spec"].get("holderIdentity", "").split("/")
+        namespace, name, uid, *_ = f"{obj['spec'].get('holderIdentity', '')}//".split("/")
         key = Key(names.SYSTEM_NAMESPACE, obj["metadata"]["name"])
         version = obj["metadata"]["resourceVersion"]
         return cls(key, Key(namespace, name), uid, renewed_at(obj), version)
@@ -57,20 +59,19 @@ def wanted_by(node: BKENode) -> dict[str, Key]:
 
 
 class Claims:
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, nodes: Cache[BKENode]) -> None:
+        self._client, self._nodes = client, nodes
+        self._gone: OrderedDict[str, float] = OrderedDict()  # when each UID went, within PENDING
         self.cache = Cache(client, LEASES, Claim.of, names.SYSTEM_NAMESPACE, labelSelector=LABEL)
+        nodes.listeners.append(self._note_deletion)
 
     async def take(self, node: BKENode) -> Taken | None:
         """Claim all that a node needs, or nothing."""
         made: list[Claim] = []
         for field, key in wanted_by(node).items():
-            try:
-                made.append(self.cache.remember(await self._client.create(_lease(key, node))))
-            except Conflict:
-                if holder := await self._contest(key, node):
-                    await asyncio.gather(*map(self._drop, made))
-                    return Taken(field, holder)
+            if holder := await self._contest(key, node, made):
+                await asyncio.gather(*map(self._drop, made))
+                return Taken(field, holder)
         return None
 
     async def ensure(self, node: BKENode) -> None:
@@ -102,31 +103,56 @@ class Claims:
             await asyncio.sleep(PENDING.total_seconds())
             for claim in self.cache.values():
                 try:
-                    if not nodes.get(claim.holder) and await self._lapsed(claim):
+                    if not _wants(nodes.get(claim.holder), claim) and await self._lapsed(claim):
                         await self._drop(claim)
                 except ApiError as error:
                     log.debug("cannot sweep %s: %s", claim.key, error)
 
-    async def _contest(self, key: Key, node: BKENode) -> Key | None:
-        """Renew our own claim or take over a lapsed one; else say who holds it."""
+    async def _contest(self, key: Key, node: BKENode, made: list[Claim]) -> Key | None:
+        """Make a claim, renew our own or take over a lapsed one; else say who holds it.
+
+        A renewed one is not among the `made`: an earlier request of the same name relies on it.
+        """
+        claim = None
         for _ in range(10):
-            claim = await self._read(key)
-            if claim and claim.holder != node.key and not await self._lapsed(claim):
+            own = claim and claim.holder == node.key
+            if claim and not own and not await self._lapsed(claim):
                 return claim.holder
-            with suppress(Conflict, NotFound):
+            if claim and own and await self._is_stored(claim):
+                return None  # the API server will refuse the name, so the holder keeps its UID
+            try:
                 if claim:
                     obj = await self._client.replace(LEASES, _lease(key, node, claim.version))
                 else:
                     obj = await self._client.create(_lease(key, node))
-                self.cache.remember(obj)
-                return None
+            except (Conflict, NotFound) as error:
+                if not claim and isinstance(error, NotFound):  # the namespace
+                    raise
+                claim = await self._read(key)
+                continue
+            taken = self.cache.remember(obj)
+            made += [] if own else [taken]
+            return None
         raise Error("many requests want this IP or hostname at once; try again")
 
+    async def _is_stored(self, claim: Claim) -> bool:
+        live = await self._client.get_metadata(BKE_NODES, claim.holder)
+        return bool(live and live["uid"] == claim.uid and "deletionTimestamp" not in live)
+
     async def _lapsed(self, claim: Claim) -> bool:
-        if datetime.now(UTC) - claim.renewed < PENDING:
+        """A holder that is absent may be on its way in, unless we have seen it stored."""
+        cached = self._nodes.get(claim.holder)
+        was_stored = claim.uid in self._gone or (cached and cached.metadata.uid == claim.uid)
+        if not was_stored and datetime.now(UTC) - claim.renewed < PENDING:
             return False
-        holder = await self._client.get(BKE_NODES, claim.holder)
-        return not holder or claim.key not in wanted_by(BKENode.model_validate(holder)).values()
+        live = await self._client.get(BKE_NODES, claim.holder) if claim.holder.name else None
+        return not _wants(BKENode.model_validate(live) if live else None, claim)
+
+    def _note_deletion(self, _: Key, old: BKENode | None, new: BKENode | None) -> None:
+        if old and not (new and new.metadata.uid == old.metadata.uid):
+            self._gone[old.metadata.uid] = now = time.monotonic()
+            while now - next(iter(self._gone.values())) > PENDING.total_seconds():
+                self._gone.popitem(last=False)
 
     async def _read(self, key: Key) -> Claim | None:
         obj = await self._client.get(LEASES, key)
@@ -138,6 +164,10 @@ class Claims:
         except Conflict:
             return False
         return True
+
+
+def _wants(node: BKENode | None, claim: Claim) -> bool:
+    return bool(node and claim.key in wanted_by(node).values())
 
 
 def _lease(key: Key, node: BKENode, version: str = "") -> Object:

@@ -16,7 +16,7 @@ from bke_operator.kube.cache import Cache
 from bke_operator.kube.client import Client, Conflict
 from bke_operator.kube.resources import SECRETS
 from bke_operator.management.secrets import decoded
-from bke_operator.sealing import Keyring, SealError, UnknownKey
+from bke_operator.sealing import Keyring, SealError
 
 KEY_SECRET = Key(names.SYSTEM_NAMESPACE, names.KEY_SECRET)
 BKE_KEY_SECRET = Key("cluster-system", "bke-password-encryption-key")
@@ -31,7 +31,12 @@ def keyring_of(secret: Object) -> Keyring:
     return Keyring(primary, keys)
 
 
-def secret_data(keyring: Keyring) -> dict[str, str]:
+def key_secret(keyring: Keyring) -> Object:
+    metadata = KEY_SECRET._asdict()
+    return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "data": _data(keyring)}
+
+
+def _data(keyring: Keyring) -> dict[str, str]:
     data = {"format": b"1", "primary": keyring.primary.encode()}
     data |= {f"key-{key_id}": key for key_id, key in keyring.keys.items()}
     return {name: base64.b64encode(value).decode() for name, value in data.items()}
@@ -49,37 +54,29 @@ class KeyStore:
             fieldSelector=f"metadata.name={KEY_SECRET.name}",
         )
 
-    async def keyring(self, *, live: bool = False) -> Keyring:
+    async def keyring(self) -> Keyring:
         """The keys. The first is made here, but never in place of one that is still needed."""
-        secret = None if live else self.cache.get(KEY_SECRET)
-        if secret := secret or await self._client.get(SECRETS, KEY_SECRET):
-            return keyring_of(secret)
-        if self._in_use():
-            raise Error(
-                f"the key Secret {KEY_SECRET} is missing while passwords are sealed with it; "
-                "restore it from a backup, or move those BKENodes to credentialsSecretRef"
-            )
-        with suppress(Conflict):  # the other replica was faster
-            await self._client.create(
-                {
-                    "apiVersion": "v1",
-                    "kind": "Secret",
-                    "metadata": KEY_SECRET._asdict(),
-                    "data": secret_data(Keyring.generate()),
-                }
-            )
-        return await self.keyring(live=True)
+        secret = self.cache.get(KEY_SECRET) or await self._read()
+        if not secret and not self._in_use():
+            with suppress(Conflict):  # the other replica was faster
+                await self._client.create(key_secret(Keyring.generate()))
+            secret = await self._read()
+        return _required(secret)
+
+    async def keyring_for(self, value: str) -> Keyring:
+        """The keys for a sealed value, whose own may have been added or restored a moment ago."""
+        secret = self.cache.get(KEY_SECRET)
+        if secret and sealing.key_id(value) in (keyring := keyring_of(secret)).keys:
+            return keyring
+        return _required(await self._read())
 
     async def seal(self, password: str, node: BKENode) -> str:
         return (await self.keyring()).seal(password, sealing.binding(node))
 
     async def open(self, node: BKENode) -> str:
         """The plaintext of a node's sealed password."""
-        value, bound_to = node.spec.password, sealing.binding(node)
-        try:
-            return (await self.keyring()).open(value, bound_to)
-        except UnknownKey:  # perhaps rotated or restored a moment ago
-            return (await self.keyring(live=True)).open(value, bound_to)
+        keyring = await self.keyring_for(node.spec.password)
+        return keyring.open(node.spec.password, sealing.binding(node))
 
     async def open_bke(self, value: str) -> str:
         """BKE's format is bound to nothing, so whoever can read one could aim it at any host."""
@@ -92,3 +89,16 @@ class KeyStore:
         except (KeyError, ValueError):
             raise SealError(f"{found} while BKE's key is in Secret {BKE_KEY_SECRET}") from None
         return sealing.open_bke(value, key)
+
+    async def _read(self) -> Object | None:
+        secret = await self._client.get(SECRETS, KEY_SECRET)
+        return secret and self.cache.remember(secret)
+
+
+def _required(secret: Object | None) -> Keyring:
+    if not secret:
+        raise Error(
+            f"the key Secret {KEY_SECRET} is missing while passwords are sealed with it; restore "
+            "it from a backup, or run `bke-operator rotate-key --lost` and give them again"
+        )
+    return keyring_of(secret)

@@ -4,6 +4,7 @@ Under xdist each worker has sandboxes of its own, so tests share a lab only one 
 """
 
 import os
+import re
 import shutil
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -21,6 +22,8 @@ from tests.support.workers import Fleet
 
 SHARED = ("fake", "real")
 LOG_LINES = 80
+# An idle operator logs these every second, which would push all else out of a report.
+ROUTINE = re.compile(r"^.*\] (GET \S+|PUT \S+/leases/bke-operator): 200\n", re.MULTILINE)
 
 running: list[Lab] = []
 
@@ -79,7 +82,7 @@ def pytest_runtest_makereport(
                 log.stem for log in logs if log.stem.startswith(("operator", "simulator"))
             ):
                 title = f"{name} in {lab.directory.name}"
-                report.sections.append((title, tail(lab.log(name), LOG_LINES)))
+                report.sections.append((title, tail(ROUTINE.sub("", lab.log(name)), LOG_LINES)))
     return report
 
 

@@ -78,7 +78,7 @@ class Sandbox:
         wanted = [sandbox.host(number) for number in range(1, hosts + 1)]
         _check_owner(sandbox.layout)
         with locked(sandbox.layout.directory):
-            sandbox._check_vacant()
+            sandbox._check_folder()
             teardown.remove(sandbox.layout)
             download(sandbox.cache, settings)
             try:
@@ -126,7 +126,12 @@ class Sandbox:
                 if cluster.exists:
                     cluster.upgrade()
 
-    def _check_vacant(self) -> None:
+    def _check_folder(self) -> None:
+        if os.pathsep in str(self.layout.directory):
+            raise Error(
+                f"{self.layout.directory} has a colon, which PATH and KUBECONFIG cannot hold: "
+                "set another BKE_SANDBOX_DIR"
+            )
         if self.cluster().daemon("kube-apiserver").process:
             raise Error(
                 f"a sandbox is already running in {self.layout.directory}: run `bke-operator "

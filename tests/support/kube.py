@@ -77,7 +77,7 @@ class Kube:
     def apply(self, *objects: Mapping[str, Any], check: bool = True) -> Result:
         """One `kubectl apply` of all the objects."""
         __tracebackhide__ = True
-        manifests = json.dumps({"apiVersion": "v1", "kind": "List", "items": objects})
+        manifests = "\n".join(map(json.dumps, objects))  # a List is slow to validate
         return self.kubectl("apply", "-f", "-", stdin=manifests, check=check)
 
     def get(self, kind: str, name: str | None = None, namespace: str | None = None) -> Any:

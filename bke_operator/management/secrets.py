@@ -21,8 +21,11 @@ def text_of(secret: Object) -> dict[str, str]:
 
 
 async def read_labelled(client: Client, key: Key) -> dict[str, str]:
+    return labelled_text(key, await client.get(SECRETS, key))
+
+
+def labelled_text(key: Key, secret: Object | None) -> dict[str, str]:
     """Without the label, a BKENode could have any Secret of its namespace sent to a host."""
-    secret = await client.get(SECRETS, key)
     if not secret or secret["metadata"].get("labels", {}).get(names.CREDENTIALS_LABEL) != "true":
         raise Failure(
             Reason.CREDENTIALS_UNAVAILABLE,

@@ -24,15 +24,17 @@ class Workload:
         self._system = Shared(lambda key: self.client.get_metadata(NAMESPACES, key))
 
     def target(self, spec: ClusterSpec) -> Target:
-        found, given = self.survey, spec.control_plane_endpoint
-        host = f"[{given.host}]" if ":" in given.host else given.host
-        endpoint = f"{host}:{given.port or 6443}" if host else found.endpoint
-        return Target(
-            endpoint, found.version, found.ca_pem, found.kubelet_config, found.cluster_config
-        )
+        return target_of(self.survey, spec)
 
     async def confirm_identity(self) -> None:
         """Before anything is destroyed: the same address may lead to a rebuilt cluster by now."""
         system = await self._system.get(Key("", "kube-system"))
         if not system or system["uid"] != self.survey.uid:
             raise Failure(Reason.API_ERROR, "The kubeconfig now leads to another cluster.")
+
+
+def target_of(found: Survey, spec: ClusterSpec) -> Target:
+    given = spec.control_plane_endpoint
+    host = f"[{given.host}]" if ":" in given.host else given.host
+    endpoint = f"{host}:{given.port or 6443}" if host else found.endpoint
+    return Target(endpoint, found.version, found.ca_pem, found.kubelet_config, found.cluster_config)

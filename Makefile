@@ -34,6 +34,7 @@ e2e-kind: $(BIN)/bke-operator
 	scripts/e2e-kind.sh
 
 bench: $(BIN)/bke-operator
+	$(BIN)/pip install --quiet -c constraints.txt -e '.[bench]'
 	$(BIN)/python -m benchmarks $(BENCH)
 
 generate: $(BIN)/bke-operator

@@ -1,0 +1,53 @@
+import argparse
+import json
+import os
+import statistics
+from dataclasses import asdict
+from pathlib import Path
+
+from benchmarks import fake_nodes, real_hosts
+from benchmarks.measures import Result
+
+SUITES = {
+    "baselines": real_hosts.against_baselines,
+    "large-cluster": real_hosts.in_a_large_cluster,
+    "load": real_hosts.under_load,
+    "thousand": fake_nodes.against_plain_nodes,
+    "scale": fake_nodes.at_scale,
+    "writes": fake_nodes.api_writes,
+}
+
+
+def row(result: Result) -> str:
+    medians = (f"{name} {statistics.median(runs):.1f}" for name, runs in result.runs.items())
+    target = f"{'≥' if result.at_least else '≤'} {result.target:g}"
+    verdict = "met" if result.met else "MISSED"
+    detail = ", ".join(medians) if len(result.runs) > 1 else ""
+    return (
+        f"{result.measure:38} {result.value:8.2f} {result.unit:2}  {target:6} {verdict:6}  {detail}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks")
+    parser.add_argument("suites", nargs="*", help=f"of {', '.join(SUITES)}; default: all")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--json", type=Path, default=Path(__file__).with_name("results.json"))
+    options = parser.parse_args()
+    if unknown := set(options.suites) - set(SUITES):
+        parser.error(f"no such suite: {', '.join(unknown)}")
+
+    results = []
+    print(f"{'Measure':38} {'Result':>8}     Target         Medians", flush=True)
+    for name in options.suites or SUITES:
+        if SUITES[name].__module__ == real_hosts.__name__ and os.geteuid() != 0:
+            print(f"{name}: skipped, since real hosts need root")
+            continue
+        for result in SUITES[name](options.repeats):
+            print(row(result), flush=True)
+            results.append(asdict(result) | {"met": result.met})
+            report = {"cores": os.cpu_count(), "repeats": options.repeats, "results": results}
+            options.json.write_text(json.dumps(report, indent=2, ensure_ascii=False) + "\n")
+
+
+main()

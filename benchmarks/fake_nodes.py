@@ -1,0 +1,133 @@
+"""Test mode: how the operator scales."""
+
+import json
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+
+from benchmarks.measures import (
+    Result,
+    amount,
+    is_gone,
+    manifest,
+    operator_megabytes,
+    ratio,
+    sandbox,
+    timed,
+)
+from bke_operator.api import names
+from bke_operator.api.base import Object
+from bke_operator.kube.resources import BKE_NODES, NODES
+from bke_operator.sandbox import scaling
+from bke_operator.sandbox.lifecycle import Sandbox
+from bke_operator.sandbox.network import LOOPBACK
+from bke_operator.sandbox.settings import Settings
+from bke_operator.sandbox.waiting import wait_for
+
+IDLE_SECONDS = 30
+
+
+def plain_node(number: int) -> Object:
+    name, size = f"plain-{number:06d}", {"cpu": "32", "memory": "256Gi", "pods": "110"}
+    labels = {"type": "kwok", "kubernetes.io/hostname": name}
+    return {
+        "apiVersion": "v1",
+        "kind": "Node",
+        "metadata": {"name": name, "labels": labels, "annotations": {names.KWOK_NODE: "fake"}},
+        "status": {"capacity": size, "allocatable": size},
+    }
+
+
+def create_plain(box: Sandbox, count: int) -> float:
+    file = manifest(box, [plain_node(number) for number in range(count)])
+    return timed(box, ["kubectl", "apply", "-f", file], NODES, count, prefix="plain-")
+
+
+def create(box: Sandbox, count: int) -> float:
+    workers = [scaling.worker(number) for number in range(count)]
+    for worker in workers:
+        worker["spec"]["password"] = "sealed like any other"
+    return timed(box, ["kubectl", "apply", "-f", manifest(box, workers)], BKE_NODES, count)
+
+
+def delete(box: Sandbox, count: int) -> float:
+    """The watch does the waiting, as it does for the creation."""
+    start = ["kubectl", "delete", "--wait=false", "-f", str(box.layout.live / "manifest.yaml")]
+    return timed(box, start, BKE_NODES, count, is_gone)
+
+
+def restart(box: Sandbox, count: int) -> tuple[float, int]:
+    """Seconds until a new process has reconciled every node, and the objects it rewrote."""
+    deployment = box.deployment
+
+    def versions() -> set[str]:
+        template = '{range .items[*]}{.metadata.uid}@{.metadata.resourceVersion}{"\\n"}{end}'
+        return set(box.cluster().kubectl("get", "bn,bc", "-A", f"-ojsonpath={template}").split())
+
+    def settled() -> bool:
+        lines = (box.network.get(LOOPBACK, deployment.health_port(), "/metrics") or "").splitlines()
+        counted = any(line.endswith(f'state="Ready"}} {count}.0') for line in lines)
+        return counted and all(
+            line.endswith(" 0.0") for line in lines if line.startswith("bke_queue")
+        )
+
+    wait_for(settled, "the operator to settle")
+    before = versions()
+    deployment.operator().stop()
+    began = time.monotonic()
+    deployment.start_operator()
+    wait_for(settled, "the operator to settle")
+    return time.monotonic() - began, len(versions() - before)
+
+
+def writes(box: Sandbox) -> int:
+    """The operator's, under both of its accounts, but for the renewals of its own Lease."""
+    events = map(json.loads, box.cluster().audit_log.read_text().splitlines())
+    ours = (event for event in events if event.get("userAgent", "").startswith(names.OPERATOR))
+    return sum(
+        names.SIMULATOR not in event["user"]["username"]
+        and not event["requestURI"].endswith(f"/leases/{names.OPERATOR}")
+        for event in ours
+    )
+
+
+def against_plain_nodes(repeats: int) -> Iterator[Result]:
+    runs: dict[str, list[float]] = defaultdict(list)
+    for _ in range(repeats):
+        with sandbox(Settings()) as box:
+            runs["plain"].append(create_plain(box, 1000))
+        with sandbox(Settings()) as box:
+            runs["create"].append(create(box, 1000))
+            runs["delete"].append(delete(box, 1000))
+    yield ratio("1,000 BKENodes / 1,000 plain Nodes", 3, ours=runs["create"], plain=runs["plain"])
+    yield ratio("deleting / creating 1,000", 1.5, delete=runs["delete"], create=runs["create"])
+
+
+def at_scale(repeats: int) -> Iterator[Result]:
+    runs: dict[str, list[float]] = defaultdict(list)
+    for _ in range(repeats):
+        for count in (500, 5000):
+            with sandbox(Settings()) as box:
+                runs[f"create {count}"].append(create(box, count))
+                runs[f"memory {count}"].append(operator_megabytes(box, "VmHWM"))
+                seconds, rewritten = restart(box, count)
+                runs[f"restart {count}"].append(seconds)
+                runs[f"rewritten {count}"].append(rewritten)
+    yield ratio("5,000 / 500 BKENodes", 12, large=runs["create 5000"], small=runs["create 500"])
+    yield amount("peak memory at 5,000", 300, "MB", runs["memory 5000"])
+    yield ratio(
+        "restart at 5,000 / at 500", 10, large=runs["restart 5000"], small=runs["restart 500"]
+    )
+    yield amount("objects rewritten by a restart", 0, "", runs["rewritten 5000"])
+
+
+def api_writes(repeats: int) -> Iterator[Result]:
+    """A count, so one run is enough. The audit log costs time, and is on only here."""
+    with sandbox(Settings(audit=True)) as box:
+        before = writes(box)
+        create(box, 500)
+        time.sleep(3)  # the last events and the cluster's status follow within a second
+        converged = writes(box)
+        time.sleep(IDLE_SECONDS)
+        yield amount("API writes per node", 9, "", [(converged - before) / 500])
+        yield amount(f"API writes in {IDLE_SECONDS} s at rest", 0, "", [writes(box) - converged])

@@ -1,0 +1,150 @@
+"""What deleting a BKENode does, and does not do, to a real host."""
+
+import pytest
+
+from bke_operator.api import names
+from tests.support import until
+from tests.support.probing import Spy, is_bare, kubelet_pid, snapshot
+from tests.support.workers import deployment, pod_spec, ready_pods, tokens
+
+
+def test_a_clean_removal_leaves_the_host_as_it_was_and_it_joins_again_at_once(real, cluster):
+    host = real.fresh_host()
+    host.write("/etc/containerd/config.toml", "# the admin's\n")
+    host.write("/opt/cni/bin/theirs", "the admin's")
+    before = snapshot(host)
+    cluster.join(host)
+    real.apply(
+        deployment(cluster, "web", 1, pod_spec(host.name)),
+        deployment(cluster, "agent", 1, pod_spec(host.name), "DaemonSet"),
+    )
+    until(lambda: ready_pods(cluster, "web") and ready_pods(cluster, "agent"), 120)
+    host.sh("ip link show cni0; ip link add admin0 type bridge; iptables -A INPUT -p tcp -j ACCEPT")
+
+    cluster.delete(host.name)
+    assert not real.get("node", host.name)
+    assert not tokens(real)
+    cluster.reach_cluster("Ready")
+    assert snapshot(host) ^ before == {"admin0"}
+    assert "-p tcp -j ACCEPT" in host.sh("iptables -S INPUT").stdout
+    assert not host.sh("pgrep 'containerd|sleep'", check=False).stdout
+
+    cluster.join(host)
+    until(lambda: ready_pods(cluster, "web"), 120)
+
+
+def test_a_busy_mount_stops_the_reset_and_its_data_survives(real, cluster):
+    host = real.fresh_host()
+    cluster.join(host)
+    volume = "/var/lib/kubelet/pods/p/volumes/a volume"
+    host.write("/var/data/canary", "alive")
+    host.sh(f"""
+        mkdir -p '{volume}'; mount --bind /var/data '{volume}'
+        systemd-run --unit=user --working-directory='{volume}' --service-type=exec sleep 9999
+    """)
+
+    cluster.delete(host.name, wait=False)
+    assert (
+        cluster.reach(host.name, "DeleteFailed", volume)["lastFailure"]["reason"] == "ResetFailed"
+    )
+    cluster.reach_cluster("WorkerScalingDownFailed")
+    assert host.sh(f"cat '{volume}/canary'").stdout == "alive"
+    assert real.get("node", host.name)
+
+    host.sh("systemctl stop user")
+    cluster.gone(host.name)
+    assert host.sh("cat /var/data/canary").stdout == "alive"
+    assert is_bare(host)
+
+
+@pytest.mark.parametrize(
+    ("path", "check"),
+    [
+        ("/etc/kubernetes/manifests/kube-apiserver.yaml", "ControlPlane"),
+        ("/etc/kubernetes/kubelet.conf", "Kubernetes"),
+        ("/var/lib/bke-operator/owner", "Owner"),
+        ("/usr/bin/dockerd", "ContainerRuntime"),
+    ],
+)
+def test_deleting_a_node_that_was_refused_changes_nothing_on_its_host(real, cluster, path, check):
+    host = real.fresh_host()
+    host.write(path, "1 someone else/where\n", 0o755)
+    before = snapshot(host)
+    real.apply(cluster.bkenode(host))
+    cluster.reach(host.name, "InitFailed", f"[{check}]")
+    cluster.delete(host.name)
+    assert snapshot(host) == before
+
+
+def test_a_host_that_became_a_control_plane_or_lost_our_marker_is_not_reset(real, cluster):
+    host = real.fresh_host()
+    cluster.join(host)
+    pid = kubelet_pid(host)
+    host.write("/etc/kubernetes/manifests/etcd.yaml", "")
+    cluster.delete(host.name, wait=False)
+    cluster.reach(host.name, "DeleteFailed", "control-plane")
+
+    host.sh("echo 1 someone else/where >/var/lib/bke-operator/owner")
+    cluster.annotate(host.name, f"{names.RETRY}=")
+    cluster.gone(host.name)
+    assert kubelet_pid(host) == pid
+
+
+def test_a_dead_host_can_be_abandoned_mid_deletion_without_waiting_for_its_kubelet(real, cluster):
+    host = real.fresh_host()
+    cluster.join(host)
+    real.apply(
+        deployment(cluster, "web", 1, pod_spec(host.name, terminationGracePeriodSeconds=600))
+    )
+    until(lambda: ready_pods(cluster, "web"), 120)
+    host.power_off()
+
+    cluster.delete(host.name, wait=False)
+    cluster.reach(host.name, "Deleting", "Waiting for Pods to stop")
+    cluster.annotate(host.name, f"{names.ABANDON_HOST}=true")
+    cluster.gone(host.name, timeout=30)
+    assert not real.get("node", host.name)
+    assert not [pod for pod in real.get("pods", None, cluster.name) if "nodeName" in pod["spec"]]
+    assert "unclean" in until(lambda: dict(cluster.events()).get("HostAbandoned"))
+
+
+@pytest.mark.parametrize("command", ["tee", "kubeadm"])
+def test_deleting_mid_join_waits_for_the_running_command_and_leaves_nothing(real, cluster, command):
+    host = real.fresh_host()
+    spy = Spy(host)
+    spy.hold(command)
+    real.apply(cluster.bkenode(host))
+    spy.wait_until_held(command)
+
+    cluster.delete(host.name, wait=False)
+    cluster.reach(host.name, "Deleting", "Resetting")
+    spy.release(command)
+    cluster.gone(host.name)
+    assert is_bare(host)
+    assert not (real.get("node", host.name) or tokens(real) or spy.overlaps())
+
+
+def test_a_node_deleted_by_hand_joins_again_on_request_and_outlives_its_namespace(real, cluster):
+    host = real.fresh_host()
+    cluster.join(host)
+    real.kubectl("delete", "node", host.name)
+    cluster.reach(host.name, "NotReady", names.RETRY)
+    cluster.annotate(host.name, f"{names.RETRY}=")
+    cluster.reach(host.name, "Ready")
+
+    pid, uid = kubelet_pid(host), real.get("node", host.name)["metadata"]["uid"]
+    real.kubectl("delete", "namespace", cluster.name, "--timeout=120s")
+    node = real.get("node", host.name)
+    assert (node["metadata"]["uid"], node["spec"].get("unschedulable")) == (uid, None)
+    assert kubelet_pid(host) == pid
+
+
+def test_a_stopped_kubelet_shows_on_the_node_and_the_cluster_and_both_recover(real, cluster):
+    host = real.fresh_host()
+    cluster.join(host)
+    host.sh("systemctl stop kubelet")
+    cluster.reach(host.name, "NotReady")
+    cluster.reach_cluster("Unhealthy")
+    host.sh("systemctl start kubelet")
+    cluster.reach(host.name, "Ready")
+    cluster.reach_cluster("Ready")

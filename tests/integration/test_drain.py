@@ -1,0 +1,146 @@
+"""Removal as far as the cluster sees it, on fake nodes: the same code drains real ones."""
+
+import json
+
+import pytest
+
+from bke_operator.api import names
+from tests.support import until
+from tests.support.workers import budget, deployment, pod_spec, ready_pods
+
+pytestmark = pytest.mark.portable
+
+
+@pytest.fixture
+def fleet(fake_cluster):
+    """Node `a`, with a Pod whose budget allows no disruption."""
+    fleet = fake_cluster
+    fleet.join("a", labels=[{"key": "fleet", "value": fleet.name}])
+    spec = pod_spec(nodeSelector={"fleet": fleet.name})
+    fleet.lab.apply(deployment(fleet, "web", 1, spec), budget(fleet, "web", 1))
+    until(lambda: ready_pods(fleet, "web"))
+    fleet.kubectl("wait", "--for=jsonpath={.status.currentHealthy}=1", "pdb/web-budget")
+    return fleet
+
+
+def delete_until_blocked(fleet):
+    fleet.delete("a", wait=False)
+    return fleet.reach("a", "Deleting", "blocked")["message"]
+
+
+def test_a_budget_blocks_the_drain_by_name_until_there_is_room(fleet):
+    [pod] = ready_pods(fleet, "web")
+    message = delete_until_blocked(fleet)
+    assert f"{fleet.name}/{pod['metadata']['name']}" in message
+    assert "web-budget" in message
+    assert fleet.node("a")["spec"]["unschedulable"]
+
+    fleet.join("b", labels=[{"key": "fleet", "value": fleet.name}])
+    fleet.kubectl("scale", "deployment/web", "--replicas=2")
+    fleet.gone("a")
+    assert not fleet.lab.get("node", f"{fleet.name}-a")
+
+
+def test_force_drain_overrides_the_budget_mid_deletion(fleet):
+    delete_until_blocked(fleet)
+    fleet.annotate("a", f"{names.FORCE_DRAIN}=true")
+    fleet.gone("a")
+    assert not ready_pods(fleet, "web")
+
+
+def test_retain_mid_deletion_keeps_the_node_and_lifts_our_cordon(fleet):
+    delete_until_blocked(fleet)
+    fleet.patch("a", deletionPolicy="Retain")
+    fleet.gone("a")
+    assert not fleet.lab.get("node", f"{fleet.name}-a")["spec"].get("unschedulable")
+    assert ready_pods(fleet, "web")
+
+
+def test_abandoning_a_host_honours_budgets_only_while_its_node_is_ready(fleet):
+    fleet.annotate("a", f"{names.ABANDON_HOST}=true")
+    delete_until_blocked(fleet)
+    fleet.lab.kubectl("annotate", "node", f"{fleet.name}-a", f"{names.NOT_READY}=true")
+    fleet.gone("a")
+
+
+def test_deleting_the_cluster_mid_deletion_means_retain_even_when_paused(fleet):
+    delete_until_blocked(fleet)
+    fleet.patch_cluster(pause=True)
+    fleet.reach("a", "Deleting", "Paused")
+    fleet.kubectl("delete", "bc", fleet.name)
+    fleet.gone("a")
+    assert fleet.lab.get("node", f"{fleet.name}-a")
+    assert ready_pods(fleet, "web")
+
+
+def test_a_pod_without_a_controller_blocks_and_a_daemonsets_does_not(fake_cluster):
+    fleet, node = fake_cluster, f"{fake_cluster.name}-a"
+    fleet.join("a")
+    fleet.lab.apply(deployment(fleet, "agent", 1, pod_spec(node), "DaemonSet"))
+    until(lambda: ready_pods(fleet, "agent"))
+    fleet.lab.apply(fleet.object("Pod", "pet", spec=pod_spec(nodeName=node)))
+
+    message = delete_until_blocked(fleet)
+    assert f"Pod {fleet.name}/pet has no controller" in message
+    assert "agent" not in message
+    fleet.kubectl("delete", "pod", "pet")
+    fleet.gone("a")
+
+
+def test_a_removal_waits_for_volumes_to_detach(fake_cluster):
+    fleet = fake_cluster
+    fleet.join("a")
+
+    def attach(volumes):
+        patch = json.dumps({"status": {"volumesAttached": volumes}})
+        fleet.lab.kubectl(
+            "patch", "node", f"{fleet.name}-a", "--subresource=status", "--type=merge", "-p", patch
+        )
+
+    attach([{"name": "kubernetes.io/csi/disk^1", "devicePath": ""}])
+    fleet.delete("a", wait=False)
+    assert fleet.reach("a", "Deleting", "disk^1")["step"] == "DetachVolumes"
+    attach(None)
+    fleet.gone("a")
+
+
+def test_the_operators_last_replica_is_never_evicted_even_by_force(fake_cluster):
+    fleet, lab = fake_cluster, fake_cluster.lab
+    if lab.get("deployment", names.OPERATOR, names.SYSTEM_NAMESPACE):
+        pytest.skip("a real replica would stand in for the one staged here")
+    fleet.join("a", "b")
+
+    def replica(name):
+        pod = fleet.object(
+            "Pod", f"{fleet.name}-{name}", spec=pod_spec(nodeName=f"{fleet.name}-{name}")
+        )
+        pod["metadata"] |= {
+            "namespace": names.SYSTEM_NAMESPACE,
+            "labels": {names.APP_LABEL: names.OPERATOR},
+        }
+        [container] = pod["spec"]["containers"]
+        container["securityContext"] = {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "runAsNonRoot": True,
+            "seccompProfile": {"type": "RuntimeDefault"},
+        }
+        lab.apply(pod)
+        lab.kubectl(
+            "wait",
+            "--for=condition=Ready",
+            "-n",
+            names.SYSTEM_NAMESPACE,
+            f"pod/{fleet.name}-{name}",
+        )
+
+    try:
+        replica("a")
+        fleet.annotate("a", f"{names.FORCE_DRAIN}=true")
+        assert "last ready replica" in delete_until_blocked(fleet)
+        replica("b")
+        fleet.gone("a")
+    finally:
+        lab.kubectl(
+            "delete", "pod", "-n", names.SYSTEM_NAMESPACE, f"{fleet.name}-b", "--ignore-not-found"
+        )

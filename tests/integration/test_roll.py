@@ -1,0 +1,112 @@
+"""A rehearsed upgrade: the order of turns, on fake nodes."""
+
+import pytest
+
+from bke_operator.api import names
+from bke_operator.api.versions import Version
+from tests.support import until
+from tests.support.fakes import fake_node
+from tests.support.workers import pod_spec
+
+pytestmark = pytest.mark.portable
+
+
+@pytest.fixture
+def fleet(fake_cluster):
+    """Three nodes that are one minor release behind `fleet.new`."""
+    fleet = fake_cluster
+    server = Version.parse(fleet.reach_cluster("Ready")["kubernetesVersion"])
+    fleet.old, fleet.new = str(server._replace(minor=server.minor - 1)), str(server)
+    fleet.configure(kubernetesVersion=fleet.old)
+    fleet.join("a", "b", "c")
+    return fleet
+
+
+def upgraded(fleet):
+    nodes = fleet.lab.get("bkenodes", None, fleet.name)
+    done = (
+        n
+        for n in nodes
+        if (n["status"]["state"], n["status"]["kubeletVersion"]) == ("Ready", fleet.new)
+    )
+    return "".join(node["metadata"]["name"] for node in done)
+
+
+def test_nodes_take_turns_within_the_budget_and_keep_a_cordon_that_is_not_ours(fleet):
+    fleet.lab.kubectl("cordon", f"{fleet.name}-c")
+    fleet.kubectl("annotate", "bn", "--all", f"{names.LINGER_IN}=Upgrading")
+    fleet.configure(kubernetesVersion=fleet.new)
+    fleet.reach("a", "Upgrading")
+    until(lambda: fleet.reach_cluster("Upgrading")["workers"] == {"Ready": 2, "Upgrading": 1})
+
+    fleet.patch_cluster(maxUnavailable=2)
+    fleet.reach("b", "Upgrading")
+    assert fleet.state("c") == "Ready"
+
+    fleet.kubectl("annotate", "bn", "--all", f"{names.LINGER_IN}-")
+    until(lambda: upgraded(fleet) == "abc")
+    assert [bool(fleet.node(n)["spec"].get("unschedulable")) for n in "abc"] == [False, False, True]
+    fleet.reach_condition("WorkersUpToDate", "UpToDate")
+
+
+def test_the_roll_never_passes_the_api_server(fleet):
+    server = Version.parse(fleet.new)
+    fleet.configure(kubernetesVersion=str(server._replace(patch=server.patch + 1)))
+    waiting = fleet.reach_condition("WorkersUpToDate", "WaitingForControlPlane")
+    assert "newer than the API server" in waiting["message"]
+    assert fleet.reach_cluster("Ready")["workers"] == {"Ready": 3}
+
+
+def test_a_node_that_is_down_uses_up_the_budget(fleet):
+    fleet.annotate("c", f"{names.NOT_READY}=true")
+    fleet.reach("c", "NotReady")
+    fleet.configure(kubernetesVersion=fleet.new)
+    assert "Waiting for c" in fleet.reach_condition("WorkersUpToDate", "WaitingForNodes")["message"]
+    assert upgraded(fleet) == ""
+
+    fleet.annotate("c", f"{names.NOT_READY}-")
+    until(lambda: upgraded(fleet) == "abc")
+
+
+def test_the_first_failure_stops_the_roll_and_a_pause_holds_it(fleet):
+    fleet.annotate("b", f"{names.FAIL_IN}=Upgrading")
+    fleet.configure(kubernetesVersion=fleet.new)
+    fleet.reach("b", "UpgradeFailed")
+    fleet.reach_cluster("UpgradeFailed")
+    fleet.patch_cluster(maxUnavailable=3)
+    until(
+        lambda: fleet.reach_condition("WorkersUpToDate", "UpgradeFailed")["observedGeneration"] == 4
+    )
+    assert upgraded(fleet) == "a"
+
+    fleet.patch_cluster(pause=True)
+    fleet.annotate("b", f"{names.FAIL_IN}-", f"{names.RETRY}=")
+    fleet.reach_condition("WorkersUpToDate", "Paused")
+    assert upgraded(fleet) == "a"
+    fleet.patch_cluster(pause=False)
+    until(lambda: upgraded(fleet) == "abc")
+
+
+def test_lowering_the_version_again_ends_a_blocked_upgrade(fleet):
+    fleet.lab.apply(fleet.object("Pod", "pet", spec=pod_spec(nodeName=f"{fleet.name}-a")))
+    fleet.configure(kubernetesVersion=fleet.new)
+    fleet.reach("a", "Upgrading", "blocked")
+    fleet.configure(kubernetesVersion=fleet.old)
+    assert fleet.reach("a", "Ready")["kubeletVersion"] == fleet.old
+    assert not fleet.node("a")["spec"].get("unschedulable")
+
+
+def test_an_adoption_upgrades_nothing_and_the_next_raise_does(fleet):
+    fleet.configure(kubernetesVersion=fleet.new)
+    until(lambda: upgraded(fleet) == "abc")
+    bkenode, node = fleet.bkenode("d", adopt=True), fake_node(f"{fleet.name}-d")
+    node["spec"]["providerID"] = f"bke://{fleet.name}/other"
+    node["status"]["nodeInfo"] = {"kubeletVersion": fleet.old}
+    fleet.lab.apply(node, bkenode)
+    fleet.reach_condition("WorkersUpToDate", "AdoptedBehind")
+    assert fleet.reach("d", "Ready")["kubeletVersion"] == fleet.old
+
+    fleet.configure(kubernetesVersion=fleet.old)
+    until(lambda: fleet.old in fleet.node("d")["metadata"]["annotations"][names.NODE_RECORD])
+    fleet.configure(kubernetesVersion=fleet.new)
+    until(lambda: upgraded(fleet) == "abcd")

@@ -49,7 +49,7 @@ class Footprint:
                 own = [
                     line
                     for line in (process / "mountinfo").read_text().splitlines()
-                    if f"{directory}/" in line
+                    if f"{directory}/" in line.replace(r"\040", " ")
                 ]
                 works_there = (process / "cwd").readlink().is_relative_to(directory)
                 if own or works_there:

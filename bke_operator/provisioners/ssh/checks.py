@@ -1,21 +1,23 @@
 """Whether a host is fit to be a worker. Each check is a pure function of its facts."""
 
+import re
 from collections.abc import Iterator
 
 from bke_operator.api.checks import Check, Finding
 from bke_operator.api.versions import Version, skew_problem
 from bke_operator.provisioners.plan import Plan
-from bke_operator.provisioners.ssh import settings
+from bke_operator.provisioners.ssh import containerd, settings
 from bke_operator.provisioners.ssh.facts import Facts
 
 MAX_CLOCK_OFFSET = 10
 MIN_FREE = 1 << 30  # the files, staged and unpacked, with room to spare
-EVICTION_PERCENT = 10  # with less than this free, the kubelet evicts Pods
-IMAGE_GC_PERCENT = 15  # and with less than this it deletes images
+_EVICTION = {"nodefs.available": "10%", "imagefs.available": "15%"}  # the kubelet's defaults
+_IMAGE_GC_PERCENT = 85  # used; from there on the kubelet deletes images
 
 BASE_TOOLS = """
-    cat chmod cp cut date df find flock grep head ip ln losetup mkdir mount mountpoint mv readlink
-    rm rmdir sed seq sha256sum sort stat systemctl tac tail tar gzip tee timeout touch tr umount
+    cat chmod cp cut date df find flock grep gzip head ip ln losetup ls mkdir mount mountpoint mv
+    readlink rm rmdir sed seq sha256sum sort stat systemctl tac tail tar tee timeout touch tr
+    truncate umount uname wc
 """.split()  # noqa: SIM905
 _FAMILIES = {"debian", "ubuntu", "openeuler", "rhel", "centos", "fedora"}
 _RUNTIMES = {"docker", "dockerd", "containerd", "crio"}
@@ -57,7 +59,8 @@ def _clock(facts: Facts, plan: Plan) -> Iterator[Finding]:
     if (offset := facts.clock_offset or 0) and abs(offset) > MAX_CLOCK_OFFSET:
         seen = f"the host's clock is {abs(offset):.0f} s {'ahead' if offset > 0 else 'behind'}"
         remedy = "Synchronise its time, as with `timedatectl set-ntp true`"
-        yield Finding(Check.CLOCK, seen, f"at most {MAX_CLOCK_OFFSET} s", remedy)
+        wanted = f"at most {MAX_CLOCK_OFFSET} s from the clock of the machine that checks it"
+        yield Finding(Check.CLOCK, seen, wanted, remedy)
 
 
 def _network(facts: Facts, plan: Plan) -> Iterator[Finding]:
@@ -80,8 +83,7 @@ def _versions(facts: Facts, plan: Plan) -> Iterator[Finding]:
     if problem := skew_problem(kubelet, Version.parse(plan.target.version)):
         remedy = "Change the BKECluster's kubernetesVersion, or upgrade the control plane"
         yield Finding(Check.VERSION_SKEW, f"kubelet {problem}", "a supported skew", remedy)
-    refuses_v1 = plan.target.kubelet_config.get("failCgroupV1", kubelet >= (1, 35, 0))
-    if refuses_v1 and not facts.cgroup_v2:
+    if not (facts.cgroup_v2 or settings.tolerates_cgroup_v1(plan)):
         seen = f"the host uses cgroup v1, which kubelet {kubelet} refuses"
         remedy = "Boot it with systemd.unified_cgroup_hierarchy=1"
         yield Finding(Check.CGROUPS, seen, "cgroup v2", remedy)
@@ -106,13 +108,25 @@ def _kernel(facts: Facts, plan: Plan) -> Iterator[Finding]:
 
 
 def _disk(facts: Facts, plan: Plan) -> Iterator[Finding]:
+    config, images = plan.target.kubelet_config, containerd.data_root(plan.cluster)
+    limits = config.get("evictionHard") or _EVICTION
+    watched = {"nodefs.available": plan.kubelet.root_dir, "imagefs.available": images}
+    collected = 100 - config.get("imageGCHighThresholdPercent", _IMAGE_GC_PERCENT)
     for disk in facts.disks:
         percent = 100 * disk.free / max(disk.size, 1)
-        if disk.free < MIN_FREE or percent < IMAGE_GC_PERCENT:
-            seen = f"{disk.mount} has {disk.free >> 20} MiB ({percent:.0f}%) free"
-            wanted = f"{MIN_FREE >> 20} MiB and {IMAGE_GC_PERCENT}%"
-            blocks = disk.free < MIN_FREE or percent < EVICTION_PERCENT
-            yield Finding(Check.DISK, seen, wanted, "Free some space", blocks)
+        seen = f"{disk.mount} has {disk.free >> 20} MiB ({int(percent)}%) free"
+        here = (str(limits.get(name)) for name, path in watched.items() if path in disk.folders)
+        evicted = max(
+            (float(x[:-1]) for x in here if re.fullmatch(r"\d\d?(\.\d+)?%", x)), default=0
+        )
+        if disk.free < MIN_FREE:
+            yield Finding(Check.DISK, seen, f"{MIN_FREE >> 20} MiB", "Free some space")
+        elif percent < evicted:
+            wanted = f"{evicted:g}%, below which the kubelet evicts Pods"
+            yield Finding(Check.DISK, seen, wanted, "Free some space")
+        elif percent < collected and images in disk.folders:
+            wanted = f"{collected}%, below which the kubelet deletes images"
+            yield Finding(Check.DISK, seen, wanted, "Free some space", blocks=False)
 
 
 def _security(facts: Facts, plan: Plan) -> Iterator[Finding]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Self
 
 _ARCHES = {"x86_64": "amd64", "aarch64": "arm64", "arm64": "arm64"}
+_USAGE = re.compile(r"(\S+) .*? (\d{1,18}) +\d+ +(-?\d{1,18}) +\d+% +(.+)")  # a folder, then df
 
 
 @dataclass(frozen=True)
@@ -13,6 +14,7 @@ class Disk:
     mount: str
     size: int
     free: int
+    folders: tuple[str, ...]  # those of ours that are, or will be, on it
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,6 @@ class Facts:
             return tuple(dict.fromkeys(found[name]))[:64]
 
         _, owner, holder = [*one("marker").split(), "", "", ""][:3]
-        usage = (re.search(r"(\d+) +\d+ +(\d+) +\d+% +(.+)", line) for line in few("disk"))
-        disks = {m[3]: Disk(m[3], int(m[1]) * 1024, int(m[2]) * 1024) for m in usage if m}
         ports = (port for port in found["listening"] if re.fullmatch("[0-9A-F]{4}", port))
         return cls(
             hostname=one("hostname"),
@@ -86,7 +86,7 @@ class Facts:
             cgroup_v2=one("cgroups") == "cgroup2fs",
             lacking_features=few("lacks"),
             sysctl_overrides=few("sysctl_override"),
-            disks=tuple(disks.values()),
+            disks=_disks(few("disk")),
             occupied_folders=few("occupied"),
             selinux=bool(one("selinux")),
             container_policy=bool(one("container_policy")),
@@ -101,3 +101,12 @@ class Facts:
             joined=bool(one("joined")),
             certificate="\n".join(found["certificate"]),
         )
+
+
+def _disks(lines: tuple[str, ...]) -> tuple[Disk, ...]:
+    disks: dict[str, Disk] = {}
+    for match in filter(None, map(_USAGE.fullmatch, lines)):
+        folder, size, free, mount = match.groups()
+        others = disks[mount].folders if mount in disks else ()
+        disks[mount] = Disk(mount, int(size) << 10, max(int(free), 0) << 10, (*others, folder))
+    return tuple(disks.values())

@@ -55,7 +55,7 @@ class RealHost:
             "kernel facts",
             tools=" ".join(checks.tools_for(plan)),
             folders=" ".join(settings.data_folders(plan)),
-            api_host=api.hostname,
+            api_host=api.hostname or "",
             api_port=api.port,
             adopt="yes" * plan.node.spec.adopt,
         )
@@ -193,7 +193,7 @@ class RealHost:
         texts = settings.files(plan, self._facts, Version.parse(runtime.version))
         placing += (shlex.join(["write_file", path, *content]) for path, content in texts.items())
         values = assignments(
-            keep_swap="yes" * (plan.target.kubelet_config.get("failSwapOn") is False),
+            keep_swap="yes" * settings.tolerates_swap(plan),
             pause_image=settings.pause_image(plan),
         )
         return values + _function("install_files", placing) + _function("import_images", importing)

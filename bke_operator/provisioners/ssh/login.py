@@ -4,9 +4,10 @@ import asyncio
 import json
 import os
 import random
+import re
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -22,6 +23,7 @@ from bke_operator.provisioners.plan import Plan
 CONNECT_SECONDS = 8
 LOGIN_SECONDS = 30
 _RESETS = 5  # a busy sshd drops new connections at random (MaxStartups)
+_DROPS = (asyncssh.ConnectionLost, ConnectionResetError, BrokenPipeError)
 _CIPHERS = ("aes128-gcm@openssh.com", "aes256-gcm@openssh.com", "aes256-ctr", "aes128-ctr")
 _KEY_TYPES = {
     "ssh-ed25519": ["ssh-ed25519"],
@@ -48,11 +50,11 @@ class Login:
         node, spec = plan.node, plan.node.spec
         ref = spec.credentials_secret_ref
         given = plan.secrets[ref.name] if ref else {"password": plan.password}
-        key = spec.host_key or node.pin(names.PIN_HOST_KEY)
+        key = _expected(spec.host_key, node.pin(names.PIN_HOST_KEY))
         hops = [cls(node.key, spec.ip, int(spec.port), spec.username, given, key)]
         if via := spec.bastion:
             given = plan.secrets[via.credentials_secret_ref.name]
-            key = via.host_key or node.pin(names.PIN_BASTION_KEY)
+            key = _expected(via.host_key, node.pin(names.PIN_BASTION_KEY))
             hops.insert(0, cls(node.key, via.host, int(via.port), via.username, given, key, True))
         return hops
 
@@ -140,7 +142,7 @@ async def _log_in(
         except (asyncssh.Error, OSError) as error:
             if stranger and isinstance(error, asyncssh.KeyExchangeFailed):
                 raise _mismatch(login, stranger) from None
-            dropped = isinstance(error, asyncssh.ConnectionLost | ConnectionResetError)
+            dropped = isinstance(error, _DROPS)
             if client.shown or not dropped or (resets := resets + 1) > _RESETS:
                 raise _explained(login, client, error) from None
             await asyncio.sleep(random.uniform(0.1, 0.4) * resets)
@@ -194,7 +196,7 @@ def _private_keys(login: Login) -> list[SSHKey]:
     else:
         try:
             return [asyncssh.import_private_key(given["ssh-privatekey"], given.get("passphrase"))]
-        except (asyncssh.KeyImportError, asyncssh.KeyEncryptionError):
+        except ValueError:  # asyncssh's own errors, and those of the libraries below it
             problem = "has an ssh-privatekey that is damaged, or needs another passphrase"
     raise Failure(Reason.CREDENTIALS_UNAVAILABLE, f"The Secret for {login} {problem}. Correct it.")
 
@@ -203,7 +205,7 @@ def expired(login: Login) -> Failure:
     return Failure(
         Reason.PASSWORD_EXPIRED,
         f"The password of {login.username} on {login} has expired, or a second factor is needed. "
-        "Log in by hand to renew it, then give the new one.",
+        f"Renew it by hand and give the new one, or annotate the BKENode with {names.RETRY}.",
     )
 
 
@@ -211,7 +213,7 @@ def _explained(login: Login, client: _Client, error: Exception) -> Failure:
     if client.asked_for_more:
         return expired(login)
     # sshd hangs up with a protocol error after too many failures.
-    refused = client.password_sent and isinstance(error, asyncssh.ProtocolError)
+    refused = client.shown and isinstance(error, asyncssh.ProtocolError)
     if refused or isinstance(error, asyncssh.PermissionDenied):
         what = "password" if client.password_sent else "key, or allows no password,"
         return Failure(
@@ -224,11 +226,16 @@ def _explained(login: Login, client: _Client, error: Exception) -> Failure:
         code = error.errno or 0
         cause = os.strerror(code) if code > 0 else str(error) or "timed out"
     else:
-        cause = str(error)[:200]
+        cause = printable(str(error))[:200]
+    way = "any firewall on the way"
+    if isinstance(error, asyncssh.ChannelOpenError):
+        way = "that the bastion has a route to it and allows TCP forwarding"
+    elif isinstance(error, _DROPS):
+        way = "whether sshd is busy (MaxStartups) or has banned this address"
     return Failure(
         Reason.HOST_UNREACHABLE,
         f"Cannot reach {login} over SSH: {cause}. Check the address and port, that the host is on "
-        "and runs sshd, and any firewall on the way.",
+        f"and runs sshd, and {way}.",
     )
 
 
@@ -241,6 +248,19 @@ def _mismatch(login: Login, shown: SSHKey) -> Failure:
         f"`ssh-keygen -lf` on that host confirms {shown.get_fingerprint()}, trust it: kubectl "
         f"patch bn {login.node.name} -n {login.node.namespace} --type merge -p '{patch}'",
     )
+
+
+def printable(text: str) -> str:
+    """What a host says may end up in a status, and from there on a terminal."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "", text)
+
+
+def _expected(given: str, pinned: str) -> str:
+    """A fingerprint does not tell the key's type. Once its key is pinned, no guessing is needed."""
+    with suppress(ValueError):
+        if pinned and asyncssh.import_public_key(pinned).get_fingerprint() == given:
+            return pinned
+    return given or pinned
 
 
 def _line(key: SSHKey) -> str:

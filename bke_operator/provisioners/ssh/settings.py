@@ -10,6 +10,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
 from bke_operator.api import names
 from bke_operator.api.base import Object
+from bke_operator.api.checks import Check
 from bke_operator.api.cluster import Repo
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
@@ -75,6 +76,15 @@ def cgroup_driver(plan: Plan) -> str:
     return plan.kubelet.extra_args.get("cgroup-driver") or str(configured)
 
 
+def tolerates_swap(plan: Plan) -> bool:
+    return not _switch(plan, "fail-swap-on", "failSwapOn", default=True)
+
+
+def tolerates_cgroup_v1(plan: Plan) -> bool:
+    default = Version.parse(plan.version) >= (1, 35, 0)
+    return not _switch(plan, "fail-cgroupv1", "failCgroupV1", default=default)
+
+
 def data_folders(plan: Plan) -> list[str]:
     """They have to be empty before the join, since a removal empties them."""
     folders = ("/etc/kubernetes", "/var/lib/kubelet", plan.kubelet.root_dir)
@@ -132,7 +142,7 @@ def unit_string(value: str) -> str:
 
 
 def join_configuration(plan: Plan, facts: Facts, name: str, token: Token) -> str:
-    flags = _kubelet_flags(plan, facts)
+    flags = _kubelet_flags(plan, facts, name)
     registration: Object = {
         "name": name,
         "criSocket": "unix:///run/containerd/containerd.sock",
@@ -158,12 +168,10 @@ def join_configuration(plan: Plan, facts: Facts, name: str, token: Token) -> str
         config["apiVersion"] = "kubeadm.k8s.io/v1beta4"
         config["timeouts"] = {"discovery": "1m", "kubeletHealthCheck": "1m", "tlsBootstrap": "1m"}
         registration["kubeletExtraArgs"] = [{"name": k, "value": v} for k, v in flags.items()]
-    # kubeadm repeats some of our checks, under names of its own.
-    twins = {"Ports": ["Port-10250"], "Cgroups": ["SystemVerification"]}
-    ignored = [twin for check in plan.node.spec.ignore_preflight for twin in twins.get(check, ())]
-    if ignored:
+    if ignored := _passed_over(plan, facts):
         registration["ignorePreflightErrors"] = ignored
-    return yaml.safe_dump(config)
+    # Unless told to quote all, PyYAML leaves `y` and `1e3` bare, and to Go those are not text.
+    return yaml.safe_dump(config, default_style='"')
 
 
 def ca_hashes(ca_pem: str) -> list[str]:
@@ -178,7 +186,29 @@ def repo_login(plan: Plan, repo: Repo | None) -> tuple[str, str] | None:
     return _value(plan, ref.name, ref.username_key), _value(plan, ref.name, ref.password_key)
 
 
-def _kubelet_flags(plan: Plan, facts: Facts) -> dict[str, str]:
+def _switch(plan: Plan, flag: str, field: str, *, default: bool) -> bool:
+    """A yes-or-no setting of the kubelet. Its flag wins over the cluster's configuration."""
+    if flag in plan.kubelet.extra_args:
+        return plan.kubelet.extra_args[flag].lower() in ("true", "t", "1")
+    return bool(plan.target.kubelet_config.get(field, default))
+
+
+def _passed_over(plan: Plan, facts: Facts) -> list[str]:
+    """kubeadm repeats some of our checks under names of its own, and must not overrule them."""
+    ignored = plan.node.spec.ignore_preflight
+    twins = [f"FileExisting-{tool}" for tool in facts.missing_tools]
+    if Check.PORTS in ignored:
+        twins.append("Port-10250")
+    if "br_netfilter" in facts.lacking_features:
+        twins.append("FileContent--proc-sys-net-bridge-bridge-nf-call-iptables")
+    # From 1.35 on, kubeadm refuses cgroup v1 even where the kubelet is told to accept it.
+    allowed_v1 = not facts.cgroup_v2 and Version.parse(plan.version) >= (1, 35, 0)
+    if allowed_v1 or Check.CGROUPS in ignored or Check.KERNEL in ignored:
+        twins.append("SystemVerification")
+    return twins
+
+
+def _kubelet_flags(plan: Plan, facts: Facts, name: str) -> dict[str, str]:
     flags = {}
     # The cluster's setting suits the host on which it was made, and perhaps not this one.
     configured = plan.target.kubelet_config.get("resolvConf")
@@ -191,6 +221,8 @@ def _kubelet_flags(plan: Plan, facts: Facts) -> dict[str, str]:
         **flags,
         **plan.kubelet.extra_args,
         "root-dir": plan.kubelet.root_dir,
+        # kubeadm leaves this out while it equals the hostname, which may change at any boot.
+        "hostname-override": name,
         "node-ip": plan.node.spec.ip,
         "provider-id": plan.node.provider_id,
         # Only this one: a kubelet that is given a label it may not set does not start.

@@ -17,13 +17,15 @@ from pathlib import Path
 import asyncssh
 from asyncssh import SSHClientConnection, SSHClientProcess
 
+from bke_operator.api import names
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
-from bke_operator.provisioners.ssh.login import Login, expired
+from bke_operator.provisioners.ssh.login import Login, expired, printable
 
 MAX_OUTPUT = 1 << 20
 LOCK_SECONDS = 60
 _CHUNK = 1 << 18
+_LONGEST_SIGNAL = 64
 _BUSY, _NOT_OURS = 75, 77  # exit codes of frame.sh and record.sh
 
 
@@ -91,7 +93,7 @@ class _Conversation:
     def __init__(self, process: SSHClientProcess[bytes], login: Login) -> None:
         self._process, self._login = process, login
         self._mark = secrets.token_hex(8)
-        self._signal = re.compile(rf"\n{self._mark} (\w+) ?(\d*)\n".encode())
+        self._signal = re.compile(rf"\n{self._mark} (\w{{1,9}}) ?(\d{{0,18}})\n".encode())
         self._unread, self._budget = b"", MAX_OUTPUT
 
     async def run(self, script: str, limit: int, stdin: Path | None) -> Result:
@@ -115,7 +117,7 @@ class _Conversation:
 
     async def _become_root(self, limit: int) -> float | None:
         given = self._login.credentials
-        password = given.get("sudo-password") or given.get("password")
+        password = given.get("sudo-password") or given.get("password", "")
         self._send(assignments(mark=self._mark, limit=limit or "") + source("elevate"))
         clock_offset, started, asked = None, False, False
         while True:
@@ -125,14 +127,14 @@ class _Conversation:
             if word == "clock":
                 started = True
                 clock_offset = int(number) + 0.5 - time.time() if number else None
-            elif word == "password" and password and not asked:
+            elif word == "password":
+                # sudo reads one line, and would leave a second to the shell.
+                if asked or not re.fullmatch(r"[^\r\n]+", password):
+                    raise self._wrong_sudo_password(asked)
                 asked = True
                 self._process.stdin.write(f"{password}\n".encode())
-            elif word == "password":
-                need = "rejected the password" if asked else "needs a password"
-                raise self._no_sudo(f"it {need}. Put the right one in the Secret's sudo-password")
             else:
-                raise await self._ended_early(said.strip()[-300:], started)
+                raise await self._ended_early(" ".join(said.split())[-300:], started)
 
     async def _ended_early(self, said: str, started: bool) -> Exception:
         await self._process.wait_closed()
@@ -143,12 +145,21 @@ class _Conversation:
         if not started:
             message = f"The login on {self._login} cannot start sh: {said}. Give it a shell."
             return Failure(Reason.PREFLIGHT_FAILED, message)
-        remedy = f"Allow it all commands, with `Defaults:{self._login.username} !requiretty`"
-        return self._no_sudo(f"{said}. {remedy}")
+        # No password was rejected, so nothing speaks against looking again until it is mended.
+        user = self._login.username
+        return Failure(
+            Reason.PREFLIGHT_FAILED,
+            f"sudo does not work for {user} on {self._login}: {said.rstrip('.')}. Install sudo, "
+            f"and put `{user} ALL=(ALL) ALL` and `Defaults:{user} !requiretty` into sudoers.",
+        )
 
-    def _no_sudo(self, why: str) -> Failure:
-        who = f"{self._login.username} on {self._login}"
-        return Failure(Reason.SUDO_FAILED, f"sudo does not work for {who}: {why}.")
+    def _wrong_sudo_password(self, was_sent: bool) -> Failure:
+        need = "rejected the password" if was_sent else "needs a one-line password"
+        return Failure(
+            Reason.SUDO_FAILED,
+            f"sudo on {self._login} {need} for {self._login.username}. Give it as sudo-password in "
+            f"the credentials Secret; or mend sudoers and annotate the BKENode with {names.RETRY}.",
+        )
 
     def _send(self, script: str) -> None:
         """In braces, sh reads all of it before it runs any, and then reads no further."""
@@ -172,7 +183,9 @@ class _Conversation:
 
     async def _next(self) -> tuple[str, str, str]:
         """The text up to the next signal, and that signal's word and number (empty at the end)."""
-        while not (match := self._signal.search(self._unread)):
+        searched = 0
+        while not (match := self._signal.search(self._unread, searched)):
+            searched = max(len(self._unread) - _LONGEST_SIGNAL, 0)
             if not (chunk := await self._process.stdout.read(1 << 16)):
                 return _printable(self._unread), "", ""
             self._unread += chunk
@@ -185,5 +198,4 @@ class _Conversation:
 
 
 def _printable(data: bytes) -> str:
-    """It may end up in a status, and from there on a terminal."""
-    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "", data.decode(errors="replace"))
+    return printable(data.decode(errors="replace"))

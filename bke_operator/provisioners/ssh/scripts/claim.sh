@@ -8,10 +8,13 @@ if [ "$(marked_for)" != "$owner" ]; then
   if [ -z "$adopt" ] && { [ -e "$state/owner" ] || [ -e /etc/kubernetes/kubelet.conf ]; }; then
     refuse "another has taken it meanwhile."
   fi
+  # No reset would clear a record that has no marker.
+  trap '[ -e "$state/owner" ] || { rm -f "$state/journal" "$state/owner.new"; rmdir "$state/done" "$state"; } 2>/dev/null' EXIT
   (umask 077 && mkdir -p "$state/done")
-  : >>"$state/journal"
-  echo "1 $owner $holder" >"$state/owner.new"
+  touch "$state/journal"
+  echo "1 $owner $holder" >"$state/owner.new" || fail "cannot write to $state; is the disk full?"
   mv "$state/owner.new" "$state/owner"
+  trap - EXIT
 fi
 
 if [ -n "$adopt" ]; then

@@ -1,6 +1,7 @@
 # shellcheck shell=sh
-# Prints NAME=VALUE lines about the host; a name may repeat. Changes nothing, and needs no tool.
-: "${state:?}" "${tools:?}" "${folders:?}" "${api_host:?}" "${api_port:?}" "${adopt?}"
+# Prints NAME=VALUE lines about the host; a name may repeat. Changes nothing, and outlasts the lack
+# of any tool.
+: "${state:?}" "${tools:?}" "${folders:?}" "${api_host?}" "${api_port?}" "${adopt?}"
 set +e
 exec 2>/dev/null
 
@@ -16,7 +17,7 @@ echo "hostname=$(uname -n)"
 echo "machine=$(uname -m)"
 echo "libc=$(getconf GNU_LIBC_VERSION)"
 echo "machine_id=$(cat /etc/machine-id)"
-sed -n 's/^\(ID\|ID_LIKE\)=//p' /etc/os-release | tr -d '"' | tr ' ' '\n' | each family
+sed -n 's/^\(ID\|ID_LIKE\)=//p' /etc/os-release | tr -d "\"'" | tr ' ' '\n' | each family
 [ ! -d /run/systemd/system ] || echo systemd=yes
 ip -o -4 addr show | sed 's|.* inet \([0-9.]*\).*|address=\1|'
 echo "cgroups=$(stat -f -c %T /sys/fs/cgroup)"
@@ -28,11 +29,14 @@ echo "marker=$(cat "$state/owner")"
 [ ! -e /etc/kubernetes/kubelet.conf ] || echo installed=/etc/kubernetes/kubelet.conf
 
 for folder in $folders; do
-  [ -z "$(find "$folder/" -mindepth 1 ! -type d -print -quit)" ] || echo "occupied=$folder"
+  [ -d "$folder" ] || continue
+  # A folder that cannot be searched does not count as empty.
+  first=$(find "$folder/" -mindepth 1 ! -type d -print -quit) && [ -z "$first" ] || echo "occupied=$folder"
 done
-for folder in $folders /usr/local/bin "$state"; do
-  while [ ! -d "$folder/" ]; do folder=${folder%/*}; done
-  df -Pk "$folder/" | sed 1d | each disk
+for folder in $folders /usr/local/bin /opt/cni/bin "$state"; do
+  nearest=$folder
+  while [ ! -d "$nearest/" ]; do nearest=${nearest%/*}; done
+  df -Pk "$nearest/" | sed "1d; s|^|disk=$folder |"
 done
 
 # A feature may be built in, so the module matters only where the feature is absent.
@@ -41,7 +45,7 @@ grep -qw overlay /proc/filesystems || modprobe -n overlay || echo lacks=overlay
 grep -lE "$(overriding_sysctls)" /etc/sysctl.conf /etc/sysctl.d/*.conf | each sysctl_override
 
 [ "$(getenforce)" != Enforcing ] || echo selinux=yes
-for policy in /var/lib/selinux/*/active/modules/*/container; do
+for policy in /var/lib/selinux/*/active/modules/*/container /etc/selinux/*/active/modules/*/container; do
   [ ! -d "$policy" ] || echo container_policy=yes
 done
 ! has firewall-cmd || ! systemctl -q is-active firewalld || echo firewall=firewalld
@@ -49,7 +53,9 @@ done
 [ ! -s /run/systemd/resolve/resolv.conf ] || echo resolved=yes
 systemctl show-environment | sed -n 's/^no_proxy=/no_proxy=/Ip'
 
-if has bash; then
+if [ -z "$api_host" ]; then
+  :
+elif has bash && has timeout; then
   # shellcheck disable=SC2016
   timeout 4 bash -c 'exec 3<>"/dev/tcp/$0/$1"' "$api_host" "$api_port"
   echo "api_status=$?"

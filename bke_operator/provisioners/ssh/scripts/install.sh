@@ -19,12 +19,15 @@ archive() {
     will_write "$target/${member##*/}"
     place_program "$unpacked/$member" "$target/${member##*/}"
   done
+  rm -rf "$unpacked"
 }
 
 # image DIGEST
 image() { ctr -n k8s.io images import "$state/stage/$1" >/dev/null; }
 
 require_ours
+# A reset follows a failure, and on a full disk needs room to put files back.
+trap '[ $? = 0 ] || rm -rf "$state/stage"' EXIT
 set_up_kernel
 [ -n "$keep_swap" ] || switch_swap_off
 install_files

@@ -3,7 +3,7 @@
 sysctls='net.ipv4.ip_forward net.bridge.bridge-nf-call-iptables net.bridge.bridge-nf-call-ip6tables'
 
 overriding_sysctls() {
-  echo '^\s*-?net[./](ipv4[./]ip_forward|bridge[./]bridge-nf-call-ip6?tables)\s*=\s*0'
+  echo '^\s*-?net[./](ipv4[./](ip_forward|conf[./]all[./]forwarding)|bridge[./]bridge-nf-call-ip6?tables)\s*=\s*0'
 }
 
 # Puts lines of the admin's out of force, in a way that spares later edits when it is undone.
@@ -38,8 +38,8 @@ br_netfilter
 
 switch_swap_off() {
   comment_out /etc/fstab '^\s*[^#[:space:]]\S*\s+\S+\s+swap(\s|$)'
-  for folder in /etc/systemd/system /usr/lib/systemd/system /run/systemd/generator*; do
-    for unit in "$folder"/*.swap "$folder"/zram*.service "$folder"/dphys-swapfile.service; do
+  for folder in /etc/systemd/system /usr/lib/systemd/system /lib/systemd/system /run/systemd/generator*; do
+    for unit in "$folder"/*.swap "$folder"/*zram*.service "$folder"/dphys-swapfile.service; do
       [ -f "$unit" ] || continue
       write_file "/etc/systemd/system/${unit##*/}.d/bke-operator.conf" 644 '[Unit]
 ConditionPathExists=!/etc/modules-load.d/bke-operator.conf

@@ -38,7 +38,14 @@ require_ours() {
 
 noted() { grep -qxF -- "$*" "$state/journal"; }
 
-note() { noted "$@" || printf '%s\n' "$*" >>"$state/journal"; }
+note() {
+  ! noted "$@" || return 0
+  ! printf '%s\n' "$*" >>"$state/journal" || return 0
+  # Half a line would name another path.
+  [ -z "$(tail -c 1 "$state/journal")" ] ||
+    truncate -s "-$(tail -n 1 "$state/journal" | wc -c)" "$state/journal"
+  fail "cannot write to $state; is the disk full?"
+}
 
 notes() { sed -n "s/^$1 //p" "$state/journal"; }
 

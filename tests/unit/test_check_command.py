@@ -1,0 +1,135 @@
+"""`bke-operator check` on files as people save them, with no cluster and no host."""
+
+import itertools
+import json
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from bke_operator.api.errors import Error
+from bke_operator.cli.app import app
+
+SAMPLES = Path(__file__).parents[2] / "samples"
+ONE, FIVE = ((SAMPLES / name).read_text() for name in ("newNode.yaml", "newNodes.yaml"))
+SECRET = "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\n"
+
+
+def run(text: str | bytes, *args: str):
+    argv = ["check", "--no-ssh", "--kubeconfig=/nonexistent", "-f", "-", *args]
+    return CliRunner().invoke(app, argv, input=text)
+
+
+def findings(text: str | bytes, *args: str) -> list[str]:
+    done = run(text, "-o", "json", *args)
+    report = json.loads(done.stdout)
+    assert done.exit_code == (not report["passed"])
+    return [f["message"] for each in report["objects"] for f in each["findings"]]
+
+
+def test_the_samples_pass_and_what_was_skipped_is_said() -> None:
+    done = run("", "-f", str(SAMPLES / "newNodes.yaml"), "-f", str(SAMPLES / "cluster.yaml"))
+    assert done.exit_code == 0 and done.stdout.endswith("6 passed, 0 failed.\n")
+    assert "no kubeconfig at /nonexistent" in done.stdout and "--no-ssh" in done.stdout
+
+
+def test_a_folder_stands_for_its_manifests(tmp_path: Path) -> None:
+    (tmp_path / "a.yml").write_text(FIVE)
+    (tmp_path / "notes.txt").write_text("{")
+    assert run(ONE, "-f", str(tmp_path)).stdout.endswith("6 passed, 0 failed.\n")
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        FIVE.replace("\n", "\r\n").encode("utf-8-sig"),
+        FIVE.encode("utf-16"),
+        f"---\n{FIVE}---\n# the end\n---\napiVersion: v1\nkind: Namespace\n".encode(),
+        FIVE.replace("  labels:", "  annotations:\n  labels:").encode(),
+    ],
+    ids=["windows", "powershell", "other-documents", "null-field"],
+)
+def test_the_way_a_file_was_saved_makes_no_difference(saved: bytes) -> None:
+    assert run(saved).stdout == run(FIVE).stdout
+
+
+def test_a_list_as_kubectl_prints_it_is_read() -> None:
+    item = ONE.replace("\n", "\n  ")
+    assert "bke-cluster-n1" in run(f"apiVersion: v1\nkind: List\nitems:\n- {item}").stdout
+
+
+@pytest.mark.parametrize("password", ["123456", "0089", "1e5", "no", "y", "0x1F", "1_000"])
+def test_a_password_that_kubectl_reads_as_no_text_has_to_be_quoted(password: str) -> None:
+    assert "spec.password" in (first := findings(ONE.replace("sandbox\n", f"{password}\n"))[0])
+    assert first.endswith("quote it")
+    assert not findings(ONE.replace("sandbox\n", f"'{password}'\n"))
+
+
+@pytest.mark.parametrize("password", ["2024-01-31", "12:30:45", "=", "密码$&x"])
+def test_a_password_that_kubectl_reads_as_text_passes(password: str) -> None:
+    assert not findings(ONE.replace("sandbox\n", f"{password}\n"))
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "saying"),
+    [
+        ("  username:", "  userName:", "spec: 'userName' is not one of its fields"),
+        ("  ip:", "ip:", None),
+        ("  username: root", "  adopt: 'true'", "spec.adopt: is text"),
+        ("kind: BKENode", "kind: BkeNodes", "write BKENode"),
+        ("/v1beta1", "/v1", "write bke.bocloud.com/v1beta1"),
+        ("name: bke-cluster-n1", "name: Node_1", "metadata.name: 'Node_1' is not a name"),
+        ("- node", "- master", "only workers"),
+        ("200.101", "200.101/24", "write just 192.168.200.101"),
+    ],
+)
+def test_a_slip_is_named(old: str, new: str, saying: str | None) -> None:
+    if saying:
+        assert saying in findings(ONE.replace(old, new))[0]
+    else:
+        assert "is not valid YAML" in str(run(ONE.replace(old, new)).exception)
+
+
+def test_duplicates_within_the_files_are_laid_on_the_later_object() -> None:
+    text = FIVE.replace("200.104", "200.102").replace("hostname: n5", "hostname: N2")
+    assert findings(text.replace("cluster-n6", "cluster-n3")) == [
+        "spec.ip: '192.168.200.102' is already used by BKENode bke-cluster/bke-cluster-n2 in "
+        "these files; give another",
+        "spec.hostname: 'n2' is already used by BKENode bke-cluster/bke-cluster-n2 in these "
+        "files; give another",
+        "metadata.name: is also used at stdin:14; give another",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "saying"),
+    [
+        (FIVE.replace("---\n", ""), "stdin:13:1 repeats a key"),
+        ("", "there is no BKENode"),
+        ("- a\n", "not a Kubernetes object"),
+        (ONE.replace("sandbox\n", "密码\n").encode("gbk"), "save it as UTF-8"),
+    ],
+    ids=["no-separator", "empty", "no-object", "gbk"],
+)
+def test_a_file_that_cannot_be_read_is_an_error(text: str | bytes, saying: str) -> None:
+    error = run(text).exception
+    assert isinstance(error, Error) and saying in str(error)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *(
+            ONE.replace("sandbox\n", f"{written}\n")
+            for written in ["*hunter2", "!hunter2", "'hunter2", "a: hunter2", "[hunter2]", "!!int hunter2"]
+        ),
+        ONE.partition("spec:")[0] + "spec: {ip: 10.0.0.1, password: x,hunter2}",
+        SECRET + "data: {password: hunter2!}",
+        SECRET + "stringData: {password: [hunter2]}",
+    ],
+    ids=itertools.count(),
+)
+def test_a_password_is_never_printed_however_it_is_miswritten(text: str) -> None:
+    done = run(text)
+    assert done.exit_code == 1 and isinstance(done.exception, Error | SystemExit)
+    assert "hunter2" not in f"{done.output}{done.exception}"

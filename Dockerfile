@@ -1,4 +1,4 @@
-# The base needs Python 3.11 or newer with pip, CA certificates and `sleep`.
+# The base needs Python 3.11 or newer with pip, CA certificates, `sh`, `grep` and `sleep`.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS build
@@ -6,9 +6,10 @@ ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=igno
 WORKDIR /src
 
 # The dependencies first, so that a change to the code does not install them again.
+# Only the sandbox needs py-rattler, which is a third of their size.
 COPY pyproject.toml constraints.txt ./
 RUN python3 -c 'import sys, tomllib; print(*tomllib.load(sys.stdin.buffer)["project"]["dependencies"], sep="\n")' \
-        <pyproject.toml >requirements.txt \
+        <pyproject.toml | grep -v ^py-rattler >requirements.txt \
     && python3 -m venv --without-pip /opt/bke \
     && python3 -m pip --python /opt/bke/bin/python install --only-binary :all: \
         --requirement requirements.txt --constraint constraints.txt

@@ -31,4 +31,5 @@ kind load docker-image "$image" --name "$cluster"
 server=https://$(kubectl get service kubernetes -o 'jsonpath={.spec.clusterIP}')
 "$python" -m bke_operator connect bke-cluster --server "$server"
 kubectl -n bke-cluster patch bc bke-cluster --type merge -p '{"spec": {"kwok": {"taint": false}}}'
-"$python" -m pytest -m portable --kubeconfig "$KUBECONFIG" "$@"
+# With `=`: before it has read conftest.py, pytest would take a separate word for a test path.
+"$python" -m pytest -m portable --kubeconfig="$KUBECONFIG" "$@"

@@ -37,7 +37,10 @@ def build_archive(scratch: Path, bundle: Path) -> Path:
     try:
         # What a Python image has: the hosts' Debian brings the interpreter, and we add pip.
         base = buildah("from", "scratch")
-        buildah("add", base, debian.host_image(cache), "/")
+        (scratch / "unneeded").write_text("usr/share\nusr/sbin\nusr/lib/systemd\nvar\n")
+        system = debian.host_image(cache)
+        only = (f"--contextdir={system}", f"--ignorefile={scratch / 'unneeded'}")
+        buildah("add", *only, base, system, "/")
         buildah(
             "add", base, Path(find_spec("pip").origin).parent, "/usr/lib/python3/dist-packages/pip"
         )

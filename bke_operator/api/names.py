@@ -39,7 +39,8 @@ PIN_CLUSTER = f"{GROUP}/pinned-cluster"
 PIN_HOST_KEY = f"{GROUP}/pinned-host-key"
 PIN_BASTION_KEY = f"{GROUP}/pinned-bastion-key"
 PIN_NODE = f"{GROUP}/pinned-node"
-PINS = (PIN_PROVISIONER, PIN_CLUSTER, PIN_HOST_KEY, PIN_BASTION_KEY, PIN_NODE)
+PIN_ADOPTED = f"{GROUP}/pinned-adopted"
+PINS = (PIN_PROVISIONER, PIN_CLUSTER, PIN_HOST_KEY, PIN_BASTION_KEY, PIN_NODE, PIN_ADOPTED)
 
 # Set by the operator on a Node.
 OWNER_LABEL = f"{GROUP}/owner"

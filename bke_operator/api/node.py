@@ -185,7 +185,8 @@ class BKENode(Model):
 
     @property
     def retained(self) -> bool:
-        default = "Retain" if self.spec.adopt else "Reset"
+        """Dropping `adopt` from the manifest later must not turn a deletion into a reset."""
+        default = "Retain" if self.spec.adopt or self.pin(names.PIN_ADOPTED) else "Reset"
         return (self.spec.deletion_policy or default) == "Retain"
 
     def pin(self, annotation: str) -> str:

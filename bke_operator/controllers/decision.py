@@ -93,10 +93,11 @@ def _membership(seen: Observation) -> Decision:
             return Decision(Action.NOTHING)
         return Decision(Action.WAIT, seen.out_of_reach)
     if joined := seen.joined:
-        if roll.has_failed(node, joined, seen.version) and (hold or not seen.may_upgrade):
-            return Decision(Action.BACK_OFF)
-        wanted = joined.record.upgrading or (seen.may_upgrade and roll.is_due(joined, seen.version))
-        return Decision(Action.UPGRADE if wanted and not hold else Action.FOLLOW)
+        its_turn = seen.may_upgrade and roll.is_due(joined, seen.version)
+        if (its_turn or joined.record.upgrading) and not hold:
+            return Decision(Action.UPGRADE)
+        failed = roll.has_failed(node, joined, seen.version)
+        return Decision(Action.BACK_OFF if failed else Action.FOLLOW)
     if not node.spec.adopt:
         # A Node that was deleted by hand comes back only on request, which clears nodeRef.
         if seen.joined_by_bke or (node.status.node_ref and not seen.ours):

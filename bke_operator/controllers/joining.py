@@ -44,7 +44,10 @@ async def join(attempt: Attempt) -> None:
             async with attempt.context.naming(attempt.node.cluster_key, name):
                 node = await _judge(attempt, inspection)
                 cluster = attempt.workload.survey.uid
-                await attempt.pin(pins | {names.PIN_CLUSTER: cluster, names.PIN_NODE: name})
+                adopted = {names.PIN_ADOPTED: "true"} if attempt.node.spec.adopt else {}
+                await attempt.pin(
+                    pins | adopted | {names.PIN_CLUSTER: cluster, names.PIN_NODE: name}
+                )
             tokens = Tokens(attempt.workload.client, attempt.seen.owner)
             if resumed:  # no earlier command runs any more, so none needs its token
                 await tokens.revoke()

@@ -26,6 +26,7 @@ from bke_operator.kube.queue import Queue
 from bke_operator.kube.resources import BKE_NODES
 from bke_operator.management.passwords import replace_password
 from bke_operator.sealing import SealError
+from bke_operator.workload.connection import Workload
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +47,7 @@ class _Job:
     action: Action
     uid: str
     premises: str
+    workload: Workload | None  # the connection that it works through
     task: asyncio.Task[NodeStatus]
 
 
@@ -69,7 +71,8 @@ class NodeReconciler:
 
         seen = context.observe(node)
         if job and not job.task.done():
-            if job.premises != seen.premises:
+            workload = context.link(node.cluster_key).workload
+            if job.premises != seen.premises or job.workload is not workload:
                 log.debug("stopping %s: its premises have changed", job.action.name)
                 job.task.cancel()
             return None  # its end brings us back
@@ -103,10 +106,13 @@ class NodeReconciler:
     def _act(self, seen: Observation, decision: Decision) -> float | None:
         node, action = seen.node, decision.action
         if work := _WORK.get(action):
+            if self._context.observe(node).premises != seen.premises:
+                return 0  # they changed while the status was written
             attempt = Attempt(self._context, seen, same_failure(seen, action))
             task = self._tasks.create_task(_run(work, attempt))
             task.add_done_callback(lambda _: self.queue.add(node.key))
-            self._jobs[node.key] = _Job(action, node.metadata.uid, seen.premises, task)
+            workload = self._context.link(node.cluster_key).workload
+            self._jobs[node.key] = _Job(action, node.metadata.uid, seen.premises, workload, task)
             return None
         delays = [_RECHECK_SECONDS] if node.deleting else []
         failure = node.status.last_failure

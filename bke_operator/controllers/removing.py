@@ -25,6 +25,9 @@ async def remove(attempt: Attempt) -> None:
     await attempt.enter(Step.DRAIN, State.DELETING)
     attempt.announce(Event.DELETING, "Removing the worker.")
     if drained := attempt.seen.ours or await _our_node(attempt):
+        if drained.is_control_plane:
+            remedy = "Set deletionPolicy: Retain to let this BKENode go."
+            raise Failure(Reason.NOT_OURS, f"Node {drained.name} is now a control plane. {remedy}")
         await drain(attempt, drained)
     if not await _still_wanted(attempt):
         return

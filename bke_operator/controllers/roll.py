@@ -30,14 +30,18 @@ def is_behind(node: Node, version: str) -> bool:
 
 
 def is_due(node: Node, version: str) -> bool:
-    """Only a raise counts: a worker that was adopted on an older release stays on it."""
-    raised = not node.record.version or is_below(node.record.version, version)
-    return raised and is_behind(node, version)
+    return _is_raise(node, version) and is_behind(node, version)
 
 
 def has_failed(node: BKENode, found: Node, version: str) -> bool:
+    """Whatever version the Node reports: the one that failed may have got as far as that."""
     failure = node.status.last_failure
-    return bool(failure and failure.during == State.UPGRADING and is_due(found, version))
+    return bool(failure and failure.during == State.UPGRADING and _is_raise(found, version))
+
+
+def _is_raise(node: Node, version: str) -> bool:
+    """Only a raise counts: a worker that was adopted on an older release stays on it."""
+    return bool(version) and (not node.record.version or is_below(node.record.version, version))
 
 
 def plan(
@@ -47,9 +51,9 @@ def plan(
     version = cluster.spec.settings.kubernetes_version
     joined = {m.node.key: (m.node, m.found) for m in members if m.found and not m.node.deleting}
     due = {key for key, (_, found) in joined.items() if is_due(found, version)}
-    failed = {key for key in due if has_failed(*joined[key], version)}
+    failed = {key for key in joined if has_failed(*joined[key], version)}
     begun = {key for key, (_, found) in joined.items() if found.record.upgrading}
-    if not due and not begun:
+    if not (due or begun or failed):
         return Roll(frozenset(), _at_rest([found for _, found in joined.values()], version))
     if due and (problem := version_problem(version, server)):
         return _held(set(), "WaitingForControlPlane", f"Not upgrading: {problem}.")

@@ -1,6 +1,7 @@
 """One worker's turn in a rolling upgrade."""
 
 import asyncio
+from contextlib import suppress
 from dataclasses import replace
 
 from bke_operator.api.errors import Failure
@@ -63,6 +64,12 @@ async def _wind_up(attempt: Attempt, node: Node, *, keep: bool) -> None:
 async def _roll_back(attempt: Attempt, host: Host, node: Node, cause: Failure) -> Failure:
     await attempt.enter(Step.ROLL_BACK)
     await host.end_upgrade(keep=False)
+    target = attempt.seen.version
+    with suppress(TimeoutError):  # then it shows as NotReady, beside the failure
+        async with asyncio.timeout(READY_SECONDS):
+            await attempt.workload.nodes.until(
+                node.name, lambda n: n.ready and roll.is_behind(n, target)
+            )
     await _settle(attempt, node)
     return Failure(Reason.UPGRADE_FAILED, f"{cause} The previous kubelet is back.")
 

@@ -164,6 +164,18 @@ def test_a_rejected_password_waits_for_new_credentials_and_a_rotation_is_none():
     assert next_year(keys.seal("right", place)) is Action.JOIN
 
 
+def test_a_failed_upgrade_stands_even_if_the_node_got_to_report_the_new_version():
+    before = seen(found=node(version="v1.34.3", ready=False), cluster=bkecluster("v1.34.3"))
+    failure = Failure(Reason.UPGRADE_FAILED, "never Ready")
+    after = with_status(
+        before, node_status.with_failure(before, failure, State.UPGRADING, Step.UPGRADE)
+    )
+    assert node_status.derive(after, decide(after)).state == State.UPGRADE_FAILED
+    members = [roll.Member(after.node, after.found), roll.Member(bkenode("next"), node())]
+    cluster = bkecluster("v1.34.3", maxUnavailable=5)
+    assert roll.plan(cluster, "v1.34.3", members, frozenset()).admitted == {after.node.key}
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_a_roll_never_takes_a_node_down_beyond_the_budget_and_ends(seed):
     dice = random.Random(seed)
@@ -196,7 +208,10 @@ def test_an_upgrade_stays_within_the_skew_policy(version, problem):
 
 def test_format_1_of_the_owner_and_the_nodes_record_still_opens():
     assert OWNER == "b6b6733d84a1ad4688feb811588e5e54"
-    stored = '{"format":1,"joined":true,"labels":["a"],"taints":["k:NoExecute"],"cordoned":true,"version":"v1.33.4"}'
+    stored = (
+        '{"format":1,"joined":true,"labels":["a"],"taints":["k:NoExecute"],'
+        '"cordoned":true,"version":"v1.33.4"}'
+    )
     assert Record.parse(stored) == Record(True, ("a",), ("k:NoExecute",), True, "v1.33.4")
     assert str(Record.parse(stored)) == stored
     assert Record.parse("damaged") == Record.parse("7") == Record()

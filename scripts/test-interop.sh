@@ -22,7 +22,15 @@ awk 'FNR == 1 { print "---" } { print }' \
     > "$folder/kwok.yaml"
 export KWOK_WORKDIR=$folder PATH=$folder:$PATH
 
+# KWOK neither plays the not-ready annotation nor reports a rehearsed upgrade.
+suite=tests/integration
+simulator_only=(
+    "--ignore=$suite/test_roll.py"
+    "--deselect=$suite/test_drain.py::test_abandoning_a_host"
+    "--deselect=$suite/test_fake_nodes.py::test_a_node_that_is_down"
+)
+
 kwok --version
-"$python" -m pytest --kwok -m portable "$@"
+"$python" -m pytest --kwok -m portable "${simulator_only[@]}" "$@"
 "$python" -m pytest --kwok -m "not portable" "$@" \
     tests/e2e/test_kwok_guides.py tests/interop/handover.py

@@ -60,8 +60,7 @@ def test_a_deferred_resize_is_explained_and_completes_once_the_room_is_free(fake
             assert expected in told
 
         play.kubectl("delete", "pod", "low")  # what the scheduler of 1.37 can do by preemption
-        until(lambda: not condition_of(play.settled("high")["status"], "PodResizePending"))
-        resized = play.get("pod", "high")
+        resized = play.admitted("high")
         report = resized["status"]["containerStatuses"][0]
         assert (report["allocatedResources"]["cpu"], report["restartCount"]) == ("6", 0)
         assert resized["metadata"]["uid"] == uid
@@ -77,14 +76,17 @@ def trace(play: Rehearsal, node: str, cpu: int) -> Iterator[dict]:
         return f"{cpu * percent // 100}m"
 
     def observed(found: dict) -> dict:
-        status, told = found["status"], json.loads(explain(play, "-o", "json"))
+        status = found["status"]
         report = status["containerStatuses"][0]
+        reason = condition_of(status, "PodResizePending").get("reason")
+        told = json.loads(explain(play, "-o", "json")) if reason else None
         aspects = ("status", "reason", "message", "observedGeneration")
         return {
             "conditions": {c["type"]: [c.get(a) for a in aspects] for c in status["conditions"]},
             "observedGeneration": status["observedGeneration"],
             **{part: report[part] for part in ("allocatedResources", "resources", "restartCount")},
-            "explained": (told["state"], len(told["holders"]), told["checks"]["room"]),
+            "explained": told and (told["state"], len(told["holders"])),
+            "room": told and told["checks"]["room"],
         }
 
     start_pair(play, node, share(40), share(40))
@@ -92,8 +94,7 @@ def trace(play: Rehearsal, node: str, cpu: int) -> Iterator[dict]:
     for percent in (50, 3200, 75):
         yield observed(play.resize("high", limits=True, cpu=share(percent)))
     play.kubectl("delete", "pod", "low")
-    until(lambda: not condition_of(play.settled("high")["status"], "PodResizePending"))
-    yield observed(play.settled("high"))
+    yield observed(play.admitted("high"))
     yield observed(play.resize("high", limits=True, memory="96Mi"))
     yield observed(play.resize("high", limits=True, cpu=share(25)))
 
@@ -124,6 +125,6 @@ def test_a_fake_node_resizes_as_a_real_kubelet_does(real, worker):
         on_fake = list(trace(play, play.add_node(size["cpu"], size["memory"]), cpu))
 
     assert on_fake == on_real
-    states = ["Applied", "Applied", "Infeasible", "Deferred", "Applied", "Applied", "Applied"]
-    assert [step["explained"][0] for step in on_real] == states
+    refused = {n: step["explained"] for n, step in enumerate(on_real) if step["explained"]}
+    assert refused == {2: ("Infeasible", 0), 3: ("Deferred", 1)}
     assert [step["restartCount"] for step in on_real] == [0, 0, 0, 0, 0, 1, 1]

@@ -60,6 +60,7 @@ def test_what_a_node_was_made_with_is_kept(play):
     status = play.wait_for("node", play.name, Ready="True")["status"]
     assert (status["capacity"]["cpu"], status["allocatable"]["cpu"]) == ("4", "3500m")
     assert status["nodeInfo"]["kubeletVersion"] == "v1.33.0"
+    play.require_simulator(play.name)  # KWOK drops the addresses of a Node without a Hostname
     assert [entry for entry in status["addresses"] if entry["type"] == "InternalIP"] == addresses
 
 

@@ -67,7 +67,10 @@ def test_a_gate_that_someone_closes_makes_the_pod_unready(play):
 def test_each_pod_has_its_own_ip_from_its_nodes_range_or_else_the_nodes(play):
     node = f"{play.name}-ranged"
     made = fake_node(node) | {"spec": {"podCIDR": "10.250.7.0/24"}}
-    made["status"]["addresses"] = [{"type": "InternalIP", "address": "198.18.7.7"}]
+    made["status"]["addresses"] = [
+        {"type": "InternalIP", "address": "198.18.7.7"},
+        {"type": "Hostname", "address": node},
+    ]
     pods = [pod(f"ip-{n}", node) for n in range(20)]
     play.create(made, *pods, pod("ip-host", node, hostNetwork=True))
 

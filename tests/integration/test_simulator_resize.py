@@ -5,7 +5,6 @@ import json
 import pytest
 
 from bke_operator.api.resources import condition_of
-from tests.support import until
 from tests.support.fakes import container, pod, priority_class
 from tests.support.rehearsal import Rehearsal
 
@@ -39,7 +38,7 @@ def test_freed_room_goes_to_the_higher_priority_not_the_longer_wait(play):
     )
     assert [pending(play.resize(name, cpu="2")) for name in ("first", "urgent")] == ["Deferred"] * 2
     play.resize("filler", cpu="1")
-    until(lambda: not pending(play.settled("urgent")))
+    play.admitted("urgent")
     assert pending(play.settled("first")) == "Deferred"
     assert play.events("first") == ["ResizeDeferred"]
 
@@ -51,7 +50,7 @@ def test_a_node_that_grows_admits_the_resize_it_had_deferred(play):
     assert pending(play.resize("app", memory="3Gi")) == "Deferred"
     grown = json.dumps({"status": {"allocatable": {"memory": "8Gi"}}})
     play.kubectl("patch", "node", play.name, "--subresource=status", "--patch", grown)
-    until(lambda: not pending(play.settled("app")))
+    play.admitted("app")
 
 
 def test_explain_resize_works_for_a_user_who_may_read_only_the_pod(play, tmp_path):

@@ -97,6 +97,16 @@ class Rehearsal:
         assert condition_of(status, "Ready")["status"] == "True"
         return pod
 
+    def admitted(self, name: str) -> Object:
+        """The Pod, once a resize that was pending has been applied."""
+
+        def applied() -> Object:
+            pod = self.settled(name)
+            assert not condition_of(pod["status"], "PodResizePending")
+            return pod
+
+        return until(applied, what=f"the resize of {name}")
+
     def events(self, name: str, prefix: str = "") -> list[str]:
         """The reasons of an object's events, oldest first."""
         about = [e for e in self.get("events") if e["involvedObject"]["name"] == name]

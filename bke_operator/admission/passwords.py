@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from bke_operator import sealing
 from bke_operator.admission.problems import Problem
+from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.management.keys import KeyStore
 from bke_operator.sealing import Keyring, SealError
@@ -31,6 +32,14 @@ async def sealed(node: BKENode, old: BKENode | None, keys: KeyStore) -> str:
     if not rotates and _holds(keyring, stored, place, password):
         return stored  # applying the same file again must change nothing
     return value if current else keyring.seal(password, place, sealing.serial(value))
+
+
+async def plaintext(node: BKENode, keys: KeyStore) -> str:
+    """To look for in annotations, which may come in a request that leaves the password sealed."""
+    if sealing.looks_sealed(node.spec.password):
+        with suppress(Error):  # a missing key must not block an update
+            return await keys.open(node)
+    return node.spec.password
 
 
 def is_rotation(old: BKENode, node: BKENode, stored: str) -> bool:

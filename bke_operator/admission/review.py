@@ -65,7 +65,7 @@ class Admission:
         spec = normalise(obj["spec"]) | ({"password": password} if password else {})
         if request.old:  # as BKE stored them, which the CRD holds immutable to the letter
             spec |= {name: request.old["spec"].get(name) for name in ("ip", "hostname", "role")}
-        given = node.spec.password
+        given = await passwords.plaintext(node, self.keys)
         metadata["annotations"] |= scrubbed(metadata["annotations"], password, given, normalise)
         if request.old and old and passwords.is_rotation(old, node, password):
             # The field stays its owner's, whose next server-side apply would else be a conflict.

@@ -101,12 +101,15 @@ class Claims:
         """For ever, drop the claims of creates that failed after admission."""
         while True:
             await asyncio.sleep(PENDING.total_seconds())
-            for claim in self.cache.values():
-                try:
-                    if not _wants(nodes.get(claim.holder), claim) and await self._lapsed(claim):
-                        await self._drop(claim)
-                except ApiError as error:
-                    log.debug("cannot sweep %s: %s", claim.key, error)
+            await self.drop_lapsed(nodes)
+
+    async def drop_lapsed(self, nodes: Cache[BKENode]) -> None:
+        for claim in self.cache.values():
+            try:
+                if not _wants(nodes.get(claim.holder), claim) and await self._lapsed(claim):
+                    await self._drop(claim)
+            except ApiError as error:
+                log.debug("cannot sweep %s: %s", claim.key, error)
 
     async def _contest(self, key: Key, node: BKENode, made: list[Claim]) -> Key | None:
         """Make a claim, renew our own or take over a lapsed one; else say who holds it.

@@ -25,7 +25,8 @@ def test_a_clean_removal_leaves_the_host_as_it_was_and_it_joins_again_at_once(re
     assert not real.get("node", host.name)
     assert not tokens(real)
     cluster.reach_cluster("Ready")
-    assert snapshot(host) ^ before == {"admin0"}
+    difference = snapshot(host) ^ before
+    assert difference == {"admin0"}, sorted(difference)
     assert "-p tcp -j ACCEPT" in host.sh("iptables -S INPUT").stdout
     assert not host.sh("pgrep 'containerd|sleep'", check=False).stdout
 

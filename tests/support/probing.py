@@ -7,7 +7,7 @@ _SNAPSHOT = """
 find / /var -xdev \\( -path /tmp -o -path '/var/tmp/systemd-*' \\) -prune \\
   -o -type f -printf '%p %m %s %T@\\n' -o -printf '%p %y %m %l\\n' |
   grep -vE '^/var/log/(wtmp|btmp|lastlog) '
-systemctl list-unit-files --no-legend
+systemctl list-unit-files --no-legend | tr -s ' ' | grep -v '^session-'
 systemctl list-units --no-legend --plain --type=service --state=running,failed | cut -d ' ' -f 1 |
   grep -v '^user@\\|logind\\|dbus'
 ls /sys/class/net

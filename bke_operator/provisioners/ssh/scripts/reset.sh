@@ -44,6 +44,7 @@ undo() {
 leave_cluster
 if noted unit containerd; then
   systemctl stop kubelet containerd 2>/dev/null || true
+  systemctl stop kubepods.slice 2>/dev/null || true # the kubelet made it, and leaves it behind
   systemctl reset-failed kubelet containerd 2>/dev/null || true
   noted keep /run/containerd/containerd.sock || unmount_below /run/containerd
   for namespace in /run/netns/cni-*; do ip netns delete "${namespace##*/}" 2>/dev/null || true; done

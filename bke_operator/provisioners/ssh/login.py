@@ -127,7 +127,8 @@ async def _log_in(
     keys = await asyncio.to_thread(_private_keys, login)
     # Ask for the pinned type first: a host that merely gained another type is still the same.
     types = sorted(_KEY_TYPES, key=lambda name: not login.host_key.startswith(name))
-    stranger, resets = None, 0
+    strangers: list[SSHKey] = []
+    resets = 0
     while True:
         client = _Client(login)
         try:
@@ -135,13 +136,15 @@ async def _log_in(
         except asyncssh.HostKeyNotVerifiable as error:
             if not client.shown:
                 raise _explained(login, client, error) from None
-            stranger = stranger or client.shown
-            types.remove(client.shown.get_algorithm())
-            if not (types and login.host_key.startswith("SHA256:")):  # else: perhaps another type's
-                raise _mismatch(login, stranger) from None
+            kind = client.shown.get_algorithm()
+            has_no_other = any(key.get_algorithm() == kind for key in strangers)
+            strangers.append(client.shown)
+            if has_no_other or not login.host_key.startswith("SHA256:"):
+                raise _mismatch(login, strangers[0]) from None
+            # The fingerprint may be another type's. This one stays on offer, as the last: with
+            # none in common, sshd would hang up just as a busy one does.
+            types.sort(key=lambda name: name == kind)
         except (asyncssh.Error, OSError) as error:
-            if stranger and isinstance(error, asyncssh.KeyExchangeFailed):
-                raise _mismatch(login, stranger) from None
             dropped = isinstance(error, _DROPS)
             if client.shown or not dropped or (resets := resets + 1) > _RESETS:
                 raise _explained(login, client, error) from None

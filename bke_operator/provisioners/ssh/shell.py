@@ -119,14 +119,14 @@ class _Conversation:
         given = self._login.credentials
         password = given.get("sudo-password") or given.get("password", "")
         self._send(assignments(mark=self._mark, limit=limit or "") + source("elevate"))
-        clock_offset, started, asked = None, False, False
+        clock_offset, started, asked, sent = None, False, False, time.time()
         while True:
             said, word, number = await self._next()
             if word == "root":
                 return clock_offset
             if word == "clock":
                 started = True
-                clock_offset = int(number) + 0.5 - time.time() if number else None
+                clock_offset = _least_offset(int(number) + 0.5, sent) if number else None
             elif word == "password":
                 # sudo reads one line, and would leave a second to the shell.
                 if asked or not re.fullmatch(r"[^\r\n]+", password):
@@ -195,6 +195,11 @@ class _Conversation:
                 raise Failure(Reason.PREFLIGHT_FAILED, message)
         text, self._unread = self._unread[: match.start()], self._unread[match.end() :]
         return _printable(text), match[1].decode(), match[2].decode()
+
+
+def _least_offset(reading: float, since: float) -> float:
+    """The host read its clock at some moment from `since` until now: being slow is not skew."""
+    return reading - min(max(reading, since), time.time())
 
 
 def _printable(data: bytes) -> str:

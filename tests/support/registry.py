@@ -1,0 +1,75 @@
+"""An image registry with a CA and a login of its own, which has one image under every name.
+
+    python -m tests.support.registry --listen ADDR:PORT --login USER:PASSWORD
+
+prints its `url` and its `ca`.
+"""
+
+import argparse
+import base64
+import json
+import ssl
+import subprocess
+import tarfile
+import tempfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+from bke_operator.sandbox import images, programs
+from bke_operator.sandbox.cache import Cache
+
+
+def _image(folder: Path) -> dict[str, bytes]:
+    """Each blob by its digest, and the manifest also by the tag `1`."""
+    images.write_archive(
+        folder / "image", images.BUSYBOX, programs.busybox(Cache.default()), ["sh"]
+    )
+    with tarfile.open(folder / "image") as archive:
+        files = {member.name: archive.extractfile(member).read() for member in archive}
+    blobs = {f"sha256:{name.rpartition('/')[2]}": data for name, data in files.items()}
+    return blobs | {"1": blobs[json.loads(files["index.json"])["manifests"][0]["digest"]]}
+
+
+def _certificate(folder: Path, address: str) -> tuple[ssl.SSLContext, str]:
+    certificate, key = folder / "certificate", folder / "key"
+    request = "openssl req -x509 -newkey ed25519 -nodes -subj /CN=registry -addext"
+    argv = [*request.split(), f"subjectAltName=IP:{address}", "-out", certificate, "-keyout", key]
+    subprocess.run(argv, check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    return tls, certificate.read_text()
+
+
+def _serve(listen: str, login: str) -> None:
+    address, _, port = listen.rpartition(":")
+    with tempfile.TemporaryDirectory() as scratch:
+        blobs, (tls, ca) = _image(Path(scratch)), _certificate(Path(scratch), address)
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self) -> None:
+            known = (
+                self.headers["Authorization"]
+                == f"Basic {base64.b64encode(login.encode()).decode()}"
+            )
+            body = blobs.get(self.path.partition("?")[0].rpartition("/")[2], b"") if known else b""
+            self.send_response(200 if body else 404 if known else 401)
+            self.send_header("WWW-Authenticate", 'Basic realm="test"')
+            self.send_header("Content-Type", f"{images.MEDIA}.manifest.v1+json")
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            self.wfile.write(body if self.command == "GET" else b"")
+
+        do_HEAD = do_GET
+
+    server = ThreadingHTTPServer((address, int(port)), Handler)
+    server.socket = tls.wrap_socket(server.socket, server_side=True)
+    print(json.dumps({"url": f"https://{address}:{server.server_port}", "ca": ca}), flush=True)
+    server.serve_forever()
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description="Serve one image over HTTPS.")
+    parser.add_argument("--listen", default="127.0.0.1:0", metavar="ADDR:PORT")
+    parser.add_argument("--login", required=True, metavar="USER:PASSWORD")
+    arguments = parser.parse_args()
+    _serve(arguments.listen, arguments.login)

@@ -1,5 +1,6 @@
 """Two replicas, outages, and an operator at rest."""
 
+import base64
 import os
 import signal
 import time
@@ -8,6 +9,7 @@ import pytest
 
 from bke_operator.api import names
 from tests.support import until
+from tests.support.gateway import Gateway
 from tests.support.workers import Fleet
 
 LONG_LEASE, SHORT_LEASE = ["--lease-seconds=600"], ["--lease-seconds=6"]
@@ -70,6 +72,34 @@ def test_an_outage_of_the_api_server_is_survived_without_a_restart(lab, fleet):
     fleet.reach("after", "Ready")
     fleet.delete("before")
     assert lab.operator_pid() == pid
+
+
+@pytest.mark.parametrize("seconds", [12, pytest.param(180, marks=pytest.mark.chaos)])
+def test_a_spell_of_503s_from_both_clusters_is_survived_without_a_restart(lab, fleet, seconds):
+    with Gateway.before(lab) as gateway:
+        secret = lab.get("secret", names.kubeconfig_secret(fleet.name), fleet.name)
+        workload = gateway.rerouted(base64.b64decode(secret["data"]["value"]).decode())
+        lab.apply(
+            fleet.object("Secret", secret["metadata"]["name"], stringData={"value": workload})
+        )
+        own = lab.directory / "through-gateway.conf"
+        own.write_text(gateway.rerouted((lab.cluster.folder / "bke-operator.conf").read_text()))
+        lab.restart_operator(args=[*SHORT_LEASE, f"--kubeconfig={own}"])
+        fleet.join("a")
+        pid = lab.operator_pid()
+
+        gateway.failing = True
+        fleet.delete("a", wait=False)
+        time.sleep(seconds)  # the length of the outage, not a wait for anything
+        assert not leads(lab, 1)
+        assert lab.probe("/healthz")
+        gateway.failing = False
+
+        fleet.gone("a")
+        fleet.join("b")
+        assert lab.operator_pid() == pid
+        fleet.delete("b")
+        lab.restart_operator(args=[])
 
 
 def test_one_hung_workload_cluster_slows_no_other_and_recovers(lab, fleet):

@@ -27,7 +27,7 @@ def until(predicate: Callable[[], T | None], timeout: float = 60, what: str = ""
         if late:
             raise AssertionError(f"waited {timeout:g} s for {what or _text(predicate)}; got {last}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.5)  # a look often costs a kubectl, and cores are few
+        pause = min(pause * 1.3, 0.4)  # a look may cost a kubectl, and cores are few
 
 
 def _text(predicate: Callable[[], object]) -> str:

@@ -69,6 +69,8 @@ async def check(
     ssh: bool,
 ) -> Report:
     report, client, stored = Report(), None, {}
+    if others := {each.obj["kind"] for each in manifests if not check_rules.concerns_us(each)}:
+        report.skipped.append(f"objects of other kinds: {', '.join(sorted(others))}")
     async with AsyncExitStack() as stack:
         try:
             client = await stack.enter_async_context(Client(await log_in()))

@@ -16,6 +16,12 @@ from bke_operator.api.errors import Error
 _SUFFIXES = (".yaml", ".yml", ".json")
 _TAG = "tag:yaml.org,2002:"
 _UNQUOTED = {"boolean": "true or false", "integer": "a whole number"}
+_STRAY_CHARACTERS = {  # as pasting from a web page or a chat leaves them
+    r" *\t": "a tab: indent with spaces",
+    r"[-\w./ ]*:?[\xa0\u3000]": "a non-breaking or full-width space: type a plain one",
+    r"[-\w./ ]*：": "a full-width colon: type a plain one and a space",
+    r"```": "a Markdown fence: remove it",
+}
 _METADATA = """
     name generateName namespace labels annotations finalizers ownerReferences managedFields uid
     resourceVersion generation selfLink creationTimestamp deletionTimestamp
@@ -118,10 +124,18 @@ def _documents(name: str, data: bytes) -> Iterator[Manifest]:
         place = f"{name}:{mark.line + 1}:{mark.column + 1}" if mark else name
         if isinstance(error, _RepeatedKey):
             raise Error(f"{place} repeats a key; remove one, or put --- between objects") from None
-        fix = "indent with spaces, and quote values that hold special characters"
-        raise Error(f"{place} is not valid YAML; {fix}") from None
+        raise Error(f"{place} is not valid YAML; {_likely_fix(data)}") from None
     except (ValueError, LookupError, AttributeError, RecursionError):
         raise Error(f"{name} has a value that YAML cannot read; quote it") from None
+
+
+def _likely_fix(data: bytes) -> str:
+    """A parser stumbles some way after a stray character, so the whole file is searched."""
+    for number, line in enumerate(data.decode(errors="replace").split("\n"), 1):
+        for pattern, what in _STRAY_CHARACTERS.items():
+            if re.match(pattern, line):
+                return f"line {number} has {what}"
+    return "check the indentation, and quote values that hold special characters"
 
 
 def _objects(place: str, document: object) -> Iterator[Manifest]:

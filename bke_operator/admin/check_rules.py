@@ -1,6 +1,7 @@
 """What `kubectl apply` would be told about a set of manifests. Pure functions."""
 
 import base64
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
@@ -55,7 +56,7 @@ def judge(
     verdicts = []
     places: dict[tuple[str, Key], str] = {}
     holders = {claim: key for key, node in stored.items() for claim in _claims(node)}
-    for manifest in filter(_concerns_us, manifests):
+    for manifest in filter(concerns_us, manifests):
         verdict, problems = _by_itself(manifest, namespace, stored)
         if earlier := places.get((verdict.kind, verdict.key)):
             problems.append(Problem("metadata.name", f"is also used at {earlier}", "give another"))
@@ -71,12 +72,10 @@ def judge(
     return verdicts
 
 
-def _concerns_us(manifest: Manifest) -> bool:
+def concerns_us(manifest: Manifest) -> bool:
     """A misspelt kind too, or its node would silently go unchecked."""
-    kind = manifest.obj["kind"]
-    return kind == "Secret" or bool(
-        get_close_matches(kind.lower(), ["bkenode", "bkecluster"], 1, 0.8)
-    )
+    kind = unicodedata.normalize("NFKC", manifest.obj["kind"]).lower()
+    return bool(get_close_matches(kind, ["bkenode", "bkecluster", "secret"], cutoff=0.85))
 
 
 def _claims(node: BKENode) -> Iterator[tuple[str, str, Key | None]]:
@@ -124,8 +123,8 @@ def _identity(obj: Object, key: Key) -> Iterator[Problem]:
     kind = obj["kind"]
     version = "v1" if kind == "Secret" else names.API_VERSION
     if kind not in (*_MODELS, "Secret"):
-        yield Problem("kind", f"{shown(kind)} is not known", "write BKENode or BKECluster")
-    if obj.get("apiVersion") != version:
+        yield Problem("kind", f"{shown(kind)} is not known", "write BKENode, BKECluster or Secret")
+    elif obj.get("apiVersion") != version:
         yield Problem("apiVersion", f"is not that of a {kind}", f"write {version}")
     fix = "use lower-case letters, digits and '-', with a letter or digit at each end"
     if not key.name:

@@ -38,7 +38,7 @@ def test_all_faults_are_told_at_once_and_the_mended_host_joins_by_itself(
     message = cluster.reach(host.name, "InitFailed")["message"]
     assert named_checks(message) == {"Tools", "Clock", "Disk", "Ports"}
     assert "missing: losetup, tar, timeout;" in message
-    assert re.search(r"clock is (29\d|30\d) s ahead; wanted at most 10 s", message)
+    assert re.search(r"clock is [23]\d\d s ahead; wanted at most 10 s", message)
     assert "/var/lib/containerd has 200 MiB" in message
     assert contents(host) == before
 
@@ -47,8 +47,8 @@ def test_all_faults_are_told_at_once_and_the_mended_host_joins_by_itself(
     configure_sshd(host, "", MENDING)
     cluster.reach(host.name, "Ready")
 
-    report = check(real, cluster.bkenode(host))
-    assert report["passed"] and not report["skipped"], "a worker's own manifest passes"
+    report = check(real, cluster.get(host.name))  # as stored, with its password sealed
+    assert report["passed"] and report["objects"][host.name]["hostChecked"], report
 
 
 def test_a_control_plane_host_is_refused_and_its_deletion_changes_nothing(

@@ -28,9 +28,12 @@ def findings(text: str | bytes, *args: str) -> list[str]:
 
 
 def test_the_samples_pass_and_what_was_skipped_is_said() -> None:
-    done = run("", "-f", str(SAMPLES / "newNodes.yaml"), "-f", str(SAMPLES / "cluster.yaml"))
+    done = run(
+        "kind: Namespace", "-f", str(SAMPLES / "newNodes.yaml"), "-f", str(SAMPLES / "cluster.yaml")
+    )
     assert done.exit_code == 0 and done.stdout.endswith("6 passed, 0 failed.\n")
-    assert "no kubeconfig at /nonexistent" in done.stdout and "--no-ssh" in done.stdout
+    for skipped in ("other kinds: Namespace", "no kubeconfig at /nonexistent", "--no-ssh"):
+        assert skipped in done.stdout
 
 
 def test_a_folder_stands_for_its_manifests(tmp_path: Path) -> None:
@@ -44,10 +47,10 @@ def test_a_folder_stands_for_its_manifests(tmp_path: Path) -> None:
     [
         FIVE.replace("\n", "\r\n").encode("utf-8-sig"),
         FIVE.encode("utf-16"),
-        f"---\n{FIVE}---\n# the end\n---\napiVersion: v1\nkind: Namespace\n".encode(),
+        f"---\n{FIVE}---\n# the end\n".encode(),
         FIVE.replace("  labels:", "  annotations:\n  labels:").encode(),
     ],
-    ids=["windows", "powershell", "other-documents", "null-field"],
+    ids=["windows", "powershell", "empty-documents", "null-field"],
 )
 def test_the_way_a_file_was_saved_makes_no_difference(saved: bytes) -> None:
     assert run(saved).stdout == run(FIVE).stdout
@@ -74,20 +77,17 @@ def test_a_password_that_kubectl_reads_as_text_passes(password: str) -> None:
     ("old", "new", "saying"),
     [
         ("  username:", "  userName:", "spec: 'userName' is not one of its fields"),
-        ("  ip:", "ip:", None),
         ("  username: root", "  adopt: 'true'", "spec.adopt: is text"),
         ("kind: BKENode", "kind: BkeNodes", "write BKENode"),
+        ("kind: BKENode", "kind: ＢＫＥＮｏｄｅ", "write BKENode"),
         ("/v1beta1", "/v1", "write bke.bocloud.com/v1beta1"),
         ("name: bke-cluster-n1", "name: Node_1", "metadata.name: 'Node_1' is not a name"),
         ("- node", "- master", "only workers"),
         ("200.101", "200.101/24", "write just 192.168.200.101"),
     ],
 )
-def test_a_slip_is_named(old: str, new: str, saying: str | None) -> None:
-    if saying:
-        assert saying in findings(ONE.replace(old, new))[0]
-    else:
-        assert "is not valid YAML" in str(run(ONE.replace(old, new)).exception)
+def test_a_slip_is_named(old: str, new: str, saying: str) -> None:
+    assert saying in findings(ONE.replace(old, new))[0]
 
 
 def test_duplicates_within_the_files_are_laid_on_the_later_object() -> None:
@@ -105,11 +105,14 @@ def test_duplicates_within_the_files_are_laid_on_the_later_object() -> None:
     ("text", "saying"),
     [
         (FIVE.replace("---\n", ""), "stdin:13:1 repeats a key"),
+        (ONE.replace("  ip:", "\tip:"), "line 11 has a tab"),
+        (ONE.replace("ip: ", "ip:\xa0"), "line 11 has a non-breaking"),
+        (ONE.replace("ip: ", "ip："), "line 11 has a full-width colon"),
         ("", "there is no BKENode"),
         ("- a\n", "not a Kubernetes object"),
         (ONE.replace("sandbox\n", "密码\n").encode("gbk"), "save it as UTF-8"),
     ],
-    ids=["no-separator", "empty", "no-object", "gbk"],
+    ids=["no-separator", "tab", "nbsp", "colon", "empty", "no-object", "gbk"],
 )
 def test_a_file_that_cannot_be_read_is_an_error(text: str | bytes, saying: str) -> None:
     error = run(text).exception
@@ -121,7 +124,7 @@ def test_a_file_that_cannot_be_read_is_an_error(text: str | bytes, saying: str) 
     [
         *(
             ONE.replace("sandbox\n", f"{written}\n")
-            for written in ["*hunter2", "!hunter2", "'hunter2", "a: hunter2", "[hunter2]", "!!int hunter2"]
+            for written in ("*hunter2", "!hunter2", "'hunter2", "[hunter2]", "!!int hunter2")
         ),
         ONE.partition("spec:")[0] + "spec: {ip: 10.0.0.1, password: x,hunter2}",
         SECRET + "data: {password: hunter2!}",

@@ -15,8 +15,9 @@ from bke_operator.api.versions import Version
 from bke_operator.provisioners.plan import Host, Inspection, Plan, Report, Script, Standing
 from bke_operator.provisioners.ssh import checks, ownership, settings
 from bke_operator.provisioners.ssh.artifacts import ALL, Artifact, ArtifactStore, Component, Wanted
+from bke_operator.provisioners.ssh.dialer import Dialer
 from bke_operator.provisioners.ssh.facts import Facts
-from bke_operator.provisioners.ssh.login import Dialer, Login
+from bke_operator.provisioners.ssh.login import Login
 from bke_operator.provisioners.ssh.shell import Result, Shell, assignments, source
 
 HOSTS_AT_ONCE = 50

@@ -5,9 +5,8 @@ import json
 import os
 import random
 import re
-from collections import defaultdict
-from collections.abc import AsyncIterator, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -70,11 +69,14 @@ class Login:
 class _Client(asyncssh.SSHClient):
     """Answers by position, never by a prompt's text, which may be in any language."""
 
-    def __init__(self, login: Login) -> None:
-        self._login = login
+    def __init__(self, login: Login, sent: asyncio.Event) -> None:
+        self._login, self._sent = login, sent
         self.shown: SSHKey | None = None
-        self.password_sent = False
         self.asked_for_more = False
+
+    @property
+    def password_sent(self) -> bool:
+        return self._sent.is_set()
 
     def validate_host_public_key(self, host: str, addr: str, port: int, key: SSHKey) -> bool:
         self.shown = self.shown or key
@@ -82,7 +84,8 @@ class _Client(asyncssh.SSHClient):
 
     def password_auth_requested(self) -> str | None:
         password = None if self.password_sent else self._login.credentials.get("password")
-        self.password_sent |= bool(password)
+        if password:
+            self._sent.set()
         return password or None
 
     def password_change_requested(self, prompt: str, lang: str) -> tuple[str, str]:
@@ -102,35 +105,17 @@ class _Client(asyncssh.SSHClient):
         return [password] if password else None
 
 
-class Dialer:
-    def __init__(self) -> None:
-        # Few handshakes at once with any one sshd, which matters for a bastion.
-        self._turns: dict[str, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(4))
-
-    @asynccontextmanager
-    async def connect(
-        self, hops: list[Login], pins: dict[str, str]
-    ) -> AsyncIterator[SSHClientConnection]:
-        async with AsyncExitStack() as stack:
-            connection = None
-            for login in hops:
-                async with self._turns[str(login)]:
-                    connection = await _log_in(login, connection, pins)
-                stack.callback(connection.abort)  # a dead peer would never confirm a close
-            assert connection
-            yield connection
-
-
-async def _log_in(
-    login: Login, tunnel: SSHClientConnection | None, pins: dict[str, str]
+async def log_in(
+    login: Login, tunnel: SSHClientConnection | None, pins: dict[str, str], sent: asyncio.Event
 ) -> SSHClientConnection:
+    """`sent` is set once the password is on its way."""
     keys = await asyncio.to_thread(_private_keys, login)
     # Ask for the pinned type first: a host that merely gained another type is still the same.
     types = sorted(_KEY_TYPES, key=lambda name: not login.host_key.startswith(name))
     strangers: list[SSHKey] = []
     resets = 0
     while True:
-        client = _Client(login)
+        client = _Client(login, sent)
         try:
             return await _handshake(login, client, tunnel, keys, types)
         except asyncssh.HostKeyNotVerifiable as error:

@@ -1,0 +1,69 @@
+"""A login that is given up halfway, against an SSH server on loopback that answers on cue."""
+
+import asyncio
+from collections.abc import AsyncIterator
+
+import asyncssh
+import pytest
+
+from bke_operator.api.base import Key
+from bke_operator.api.errors import Failure
+from bke_operator.provisioners.ssh.dialer import Dialer
+from bke_operator.provisioners.ssh.login import Login
+
+
+class SlowHost:
+    def __init__(self) -> None:
+        self.port, self.dialer = 0, Dialer()
+        self.tried: list[str] = []
+        self.asked, self.answer = asyncio.Event(), asyncio.Event()
+
+    async def log_in(self, password: str) -> None:
+        login = Login(Key("a", "b"), "127.0.0.1", self.port, "root", {"password": password}, "")
+        async with self.dialer.connect([login], {}):
+            pass
+
+    async def give_up_on(self, password: str) -> None:
+        attempt = asyncio.create_task(self.log_in(password))
+        await self.asked.wait()
+        attempt.cancel()
+        await asyncio.wait([attempt])
+        self.answer.set()
+
+
+@pytest.fixture
+async def host() -> AsyncIterator[SlowHost]:
+    host = SlowHost()
+
+    class Server(asyncssh.SSHServer):
+        def password_auth_supported(self) -> bool:
+            return True
+
+        async def validate_password(self, username: str, password: str) -> bool:
+            host.tried.append(password)
+            host.asked.set()
+            await host.answer.wait()
+            return password == "right"
+
+    keys = [asyncssh.generate_private_key("ssh-ed25519")]
+    server = await asyncssh.listen("127.0.0.1", 0, server_factory=Server, server_host_keys=keys)
+    host.port = server.get_port()
+    yield host
+    server.close()
+
+
+async def test_a_restarted_attempt_does_not_repeat_a_wrong_password(host: SlowHost) -> None:
+    await host.give_up_on("wrong")
+    with pytest.raises(Failure, match="rejected the password"):
+        await host.log_in("wrong")
+    assert host.tried == ["wrong"]
+
+    with pytest.raises(Failure):  # as after the retry annotation
+        await host.log_in("wrong")
+    assert host.tried == ["wrong", "wrong"]
+
+
+@pytest.mark.parametrize("first", ["wrong", "right"])
+async def test_it_does_not_hold_up_the_right_one(host: SlowHost, first: str) -> None:
+    await host.give_up_on(first)
+    await host.log_in("right")

@@ -34,7 +34,7 @@ def untouched(play: Rehearsal, node: str) -> bool:
     """Judged once a later Node and Pod have been served, so the simulator has seen this one."""
     play.create(pod("later", play.add_node()))
     play.wait_for("pod", "later", "Running")
-    ready = condition_of(play.get("node", node)["status"], "Ready")
+    ready = condition_of(play.get("node", node)["status"], "Ready").get("status") == "True"
     return not ready and play.get("pod", "bystander")["status"]["phase"] == "Pending"
 
 

@@ -20,14 +20,14 @@ from bke_operator.sandbox.cache import Cache
 
 
 def _image(folder: Path) -> dict[str, bytes]:
-    """Each blob by its digest, and the manifest also by the tag `1`."""
+    """Each blob by its digest, and the manifest as `tag`."""
     images.write_archive(
-        folder / "image", images.BUSYBOX, programs.busybox(Cache.default()), ["sh"]
+        folder / "image", images.BUSYBOX, programs.busybox(Cache.default()), images.PAUSE_COMMAND
     )
     with tarfile.open(folder / "image") as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive}
     blobs = {f"sha256:{name.rpartition('/')[2]}": data for name, data in files.items()}
-    return blobs | {"1": blobs[json.loads(files["index.json"])["manifests"][0]["digest"]]}
+    return blobs | {"tag": blobs[json.loads(files["index.json"])["manifests"][0]["digest"]]}
 
 
 def _certificate(folder: Path, address: str) -> tuple[ssl.SSLContext, str]:
@@ -51,7 +51,8 @@ def _serve(listen: str, login: str) -> None:
                 self.headers["Authorization"]
                 == f"Basic {base64.b64encode(login.encode()).decode()}"
             )
-            body = blobs.get(self.path.partition("?")[0].rpartition("/")[2], b"") if known else b""
+            name = self.path.partition("?")[0].rpartition("/")[2]
+            body = blobs.get(name if "sha256" in name else "tag", b"") if known else b""
             self.send_response(200 if body else 404 if known else 401)
             self.send_header("WWW-Authenticate", 'Basic realm="test"')
             self.send_header("Content-Type", f"{images.MEDIA}.manifest.v1+json")

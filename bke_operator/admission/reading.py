@@ -50,7 +50,9 @@ def read_cluster(obj: Object, old: Object | None = None) -> tuple[BKECluster, li
 
 
 def _parse_cluster(obj: Object) -> BKECluster:
-    return BKECluster.model_validate({part: _part(obj, part) for part in ("metadata", "spec")})
+    return BKECluster.model_validate(
+        {part: _part(obj, part) for part in ("metadata", "spec")}, by_name=False
+    )
 
 
 def _part(obj: Object, name: str) -> Object:

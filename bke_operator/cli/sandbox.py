@@ -69,7 +69,7 @@ def up(
     ] = 0,
     kubernetes_version: Annotated[str, typer.Option(help=f"{VERSIONS}.")] = DEFAULT_VERSION,
     kwok: Annotated[
-        bool, typer.Option("--kwok", help="Run the kwok on PATH in place of the simulator.")
+        bool, typer.Option("--kwok", help="Simulate with the kwok on PATH, and its ~/.kwok.")
     ] = False,
 ) -> None:
     """Start a sandbox, and return when it is usable."""

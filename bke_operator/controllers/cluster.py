@@ -29,7 +29,7 @@ class ClusterReconciler:
 
     def nudge(self, key: Key) -> None:
         """A reconcile reads every worker, so the more there are, the longer changes gather."""
-        self.queue.add_after(key, 0.1 + self._context.inventory.by_cluster.count(key) / 2500)
+        self.queue.add_after(key, 0.2 + self._context.inventory.by_cluster.count(key) / 1000)
 
     async def reconcile(self, key: Key) -> None:
         telemetry.subject.set(str(key))
@@ -65,7 +65,10 @@ class ClusterReconciler:
         self, cluster: BKECluster, workload: Workload, workers: Sequence[BKENode]
     ) -> Condition:
         members = []
-        for worker in workers:
+        version = cluster.spec.settings.kubernetes_version
+        for worker in (
+            workers if roll.is_needed(version, workers, workload.nodes.cache.values()) else ()
+        ):
             seen = self._context.observe(worker)
             foreign = seen.joined_by_bke
             lost = not foreign.ready if foreign else bool(worker.status.node_ref)

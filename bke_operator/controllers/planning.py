@@ -22,6 +22,8 @@ async def read_password(keys: KeyStore, node: BKENode) -> str:
         return ""
     try:
         if not sealing.looks_sealed(node.spec.password):
+            if sealing.looks_like_bke(node.spec.password):
+                await keys.open_bke(node.spec.password)  # which says what the migration lacks
             raise SealError("was stored by BKE; run with --migrate-bke-passwords, or give it again")
         return await keys.open(node)
     except ApiError:

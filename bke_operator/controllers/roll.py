@@ -39,6 +39,14 @@ def has_failed(node: BKENode, found: Node, version: str) -> bool:
     return bool(failure and failure.during == State.UPGRADING and _is_raise(found, version))
 
 
+def is_needed(version: str, workers: Sequence[BKENode], nodes: Sequence[Node]) -> bool:
+    """A quick look. Most of the time no upgrade is anywhere near, and there is nothing to plan."""
+    failures = filter(None, (worker.status.last_failure for worker in workers))
+    return any(failure.during == State.UPGRADING for failure in failures) or any(
+        node.record.joined and (node.record.upgrading or is_behind(node, version)) for node in nodes
+    )
+
+
 def _is_raise(node: Node, version: str) -> bool:
     """Only a raise counts: a worker that was adopted on an older release stays on it."""
     return bool(version) and (not node.record.version or is_below(node.record.version, version))

@@ -16,7 +16,7 @@ from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, SECRETS
 class Inventory:
     def __init__(self, client: Client) -> None:
         self.nodes = Cache(client, BKE_NODES, _node)
-        self.clusters = Cache(client, BKE_CLUSTERS, BKECluster.model_validate)
+        self.clusters = Cache(client, BKE_CLUSTERS, _cluster)
         # Only to learn that one has changed: a Secret's content is read when it is needed.
         self.secret_versions = Cache(
             client, SECRETS, _version, labelSelector=f"{names.CREDENTIALS_LABEL}=true"
@@ -70,6 +70,10 @@ def _node(obj: Object) -> BKENode:
         if key.startswith(names.GROUP) or key == names.PAUSED
     }
     return BKENode.model_validate(obj | {"metadata": obj["metadata"] | {"annotations": ours}})
+
+
+def _cluster(obj: Object) -> BKECluster:
+    return BKECluster.model_validate(obj, by_name=False)  # `dry_run` is no field, merely kept
 
 
 def _version(secret: Object) -> str:

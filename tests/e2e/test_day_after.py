@@ -26,7 +26,7 @@ def test_each_hook_runs_once_in_its_place_with_the_nodes_facts(lab):
     host = lab.fresh_host()
     facts = "$BKE_HOOK $BKE_NODE_NAME $BKE_NODE_IP $BKE_ARCH $(systemctl is-active kubelet)"
     scripts = {
-        "note": f'echo "{facts}" >>/run/log',
+        "note": f'echo "{facts}" >>/run/hooks',
         "gate": "#!/bin/bash\r\n[[ -e /run/open ]] || { seq 100; echo it is shut; exit 3; }\r\n",
         "slow": "[ -e /run/quick ] || sleep 600",
     }
@@ -46,7 +46,7 @@ def test_each_hook_runs_once_in_its_place_with_the_nodes_facts(lab):
         fleet.reach(host.name, "Ready")
         fleet.delete(host.name)
 
-    assert host.sh("cat /run/log").stdout.splitlines() == [
+    assert host.sh("cat /run/hooks").stdout.splitlines() == [
         f"{hook} {host.name} {host.ip} amd64 {kubelet}"
         for hook, kubelet in (
             ("PreJoin", "inactive"),
@@ -92,6 +92,7 @@ def test_a_worker_from_plain_kubeadm_is_adopted_without_a_restart_and_only_with_
         fleet.reach(host.name, "Ready")
         assert fleet.node(host.name)["metadata"]["labels"]["adopted"] == "yes"
 
+        fleet.patch(host.name, adopt=None)
         fleet.delete(host.name)  # Retain, since it was adopted
         again = fleet.bkenode(host, adopt=True, deletionPolicy="Reset")
         again["metadata"]["name"] = "renamed"

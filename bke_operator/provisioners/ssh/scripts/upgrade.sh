@@ -52,6 +52,7 @@ upgrade() {
 
 roll_back() {
   [ -d "$previous" ] || return 0
+  for file in $settings; do [ -e "$previous$file" ] || rm -f "$file"; done
   find "$previous" ! -type d | while read -r file; do
     cp -a "$file" "${file#"$previous"}.bke-new"
     mv -f "${file#"$previous"}.bke-new" "${file#"$previous"}"

@@ -13,7 +13,7 @@ from bke_operator.api.base import timestamp
 from bke_operator.api.cluster import BKECluster, Hook
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode, LastFailure, NodeStatus
-from bke_operator.api.states import FAILED, Event, Reason, State, Step
+from bke_operator.api.states import Event, Reason, State, Step
 from bke_operator.controllers import node_status, planning
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.observation import Observation
@@ -21,6 +21,7 @@ from bke_operator.kube.resources import BKE_NODES
 from bke_operator.provisioners.kwok import KwokProvisioner, rehearse
 from bke_operator.provisioners.plan import Host, Plan
 from bke_operator.workload.connection import Workload
+from bke_operator.workload.nodes import Node
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +32,7 @@ _DOING = {
     Step.INSTALL: "Installing containerd and the kubelet.",
     Step.PRE_JOIN: "Running the preJoin hooks.",
     Step.JOIN: "Joining the cluster.",
-    Step.REGISTER: "Joined; waiting for the Node.",
+    Step.REGISTER: "Waiting for the kubelet to register its Node.",
     Step.POST_JOIN: "Running the postJoin hooks.",
     Step.DRAIN: "Draining the Node.",
     Step.DETACH: "Waiting for volumes to detach.",
@@ -88,10 +89,14 @@ class Attempt:
             await rehearse(self.node, self._state)
 
     async def say(self, message: str) -> None:
-        status = node_status.working(self._now(), self._state, self._step, message)
-        if status != self.node.status:
-            obj = await self.context.write_status(BKE_NODES, self.node, status)
-            self.node = self.context.inventory.nodes.remember(obj)
+        await self._write(node_status.working(self._now(), self._state, self._step, message))
+
+    async def show_joined(self, found: Node) -> None:
+        """Every join shows NotReady, even if its Node has been quicker than we were."""
+        self._end_step()
+        seen = self._now()
+        pinned = seen.node.model_copy(update={"metadata": self.node.metadata})
+        await self._write(node_status.just_joined(replace(seen, node=pinned), found))
 
     def announce(self, event: Event, text: str) -> None:
         if not self._quiet and self.seen.cluster:
@@ -138,14 +143,18 @@ class Attempt:
         seen = self._now()
         if not failure:
             return seen.node.status.model_copy(update={"last_failure": None})
-        during = self._state if self._state in FAILED else State.BOOTSTRAPPING
         log.warning("%s in step %s: %s", failure.reason, self._step, failure)
         telemetry.FAILURES.labels(failure.reason).inc()
         is_news = not self._repeats or self._repeats.reason != failure.reason
         if is_news and not failure.reason.is_delay:
-            for event in _FAILURE_EVENTS[during]:
+            for event in _FAILURE_EVENTS[self._state]:
                 self.context.events.add(self.cluster, event, str(failure), self.node.key.name)
-        return node_status.with_failure(seen, failure, during, self._step)
+        return node_status.with_failure(seen, failure, self._state, self._step)
+
+    async def _write(self, status: NodeStatus) -> None:
+        if status != self.node.status:
+            obj = await self.context.write_status(BKE_NODES, self.node, status)
+            self.node = self.context.inventory.nodes.remember(obj)
 
     def _now(self) -> Observation:
         """What the attempt began with, and its progress since."""

@@ -60,7 +60,7 @@ async def join(attempt: Attempt) -> None:
                 await _bootstrap(attempt, host, name, tokens)
             node = await _registered(attempt, name)
             await attempt.run_hooks(host, Step.POST_JOIN, attempt.cluster.spec.hooks.post_join)
-            await _finish(attempt, node)
+            await attempt.show_joined(await _finish(attempt, node))
     except Failure:
         await _keep_keys(attempt, pins)
         raise
@@ -112,7 +112,7 @@ async def _bootstrap(attempt: Attempt, host: Host, name: str, tokens: Tokens) ->
 
 async def _registered(attempt: Attempt, name: str) -> Node:
     """kubeadm can return before the kubelet has registered."""
-    await attempt.enter(Step.REGISTER, State.NOT_READY)
+    await attempt.enter(Step.REGISTER, State.BOOTSTRAPPING, show=False)
     try:
         async with asyncio.timeout(REGISTER_SECONDS):
             return await attempt.workload.nodes.until(name, lambda n: n.owner == attempt.seen.owner)
@@ -121,10 +121,10 @@ async def _registered(attempt: Attempt, name: str) -> Node:
         raise Failure(Reason.JOIN_FAILED, message) from None
 
 
-async def _finish(attempt: Attempt, node: Node) -> None:
+async def _finish(attempt: Attempt, node: Node) -> Node:
     """The last write of a join, and the one that marks it as done."""
     look, version = attempt.seen.look, attempt.seen.version
     attempt.context.fence()
-    await attempt.workload.nodes.change(
+    return await attempt.workload.nodes.change(
         node, lambda now: look.patch_for(now, replace(now.record, joined=True, version=version))
     )

@@ -92,7 +92,9 @@ class _Wiring:
         self._looks.queue.add(key)
 
     def _bkenode_changed(self, key: Key, old: BKENode | None, new: BKENode | None) -> None:
-        self._wake_node(key)
+        self._nodes.queue.add(key)
+        if not (old and new) or _asks(old) != _asks(new):
+            self._looks.queue.add(key)
         if node := new or old:
             self._clusters.nudge(node.cluster_key)
         if old and not new:
@@ -117,6 +119,10 @@ class _Wiring:
     async def _release(self, node: BKENode) -> None:
         with suppress(ApiError):  # then the claim lapses by itself
             await self._context.claims.release_gone(node)
+
+
+def _asks(node: BKENode) -> tuple[object, ...]:
+    return node.metadata.generation, node.metadata.annotations
 
 
 def _concerns_nodes(cluster: BKECluster) -> tuple[object, ...]:

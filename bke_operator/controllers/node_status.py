@@ -1,5 +1,6 @@
 """A BKENode's status: pure functions of what was observed and decided."""
 
+from dataclasses import replace
 from datetime import timedelta
 
 from bke_operator.api import names
@@ -11,6 +12,7 @@ from bke_operator.controllers import roll
 from bke_operator.controllers.decision import Action, Decision
 from bke_operator.controllers.observation import Hold, Observation
 from bke_operator.kube.backoff import backoff
+from bke_operator.workload.nodes import Node
 
 JOINING = "Joining"
 """The Ready condition's reason from the first step of a join until the Node is first Ready."""
@@ -31,6 +33,10 @@ def derive(seen: Observation, decision: Decision) -> NodeStatus:
 def working(seen: Observation, state: State, step: Step, message: str) -> NodeStatus:
     reason = state if state in (State.UPGRADING, State.DELETING) else JOINING
     return _status(seen, state, Hold(reason, message), step=step, last_failure=None)
+
+
+def just_joined(seen: Observation, found: Node) -> NodeStatus:
+    return _following(replace(seen, found=replace(found, ready=False)), joining=True)
 
 
 def with_failure(seen: Observation, failure: Failure, during: State, step: Step) -> NodeStatus:
@@ -71,7 +77,7 @@ def _failed(seen: Observation) -> NodeStatus:
     return _status(seen, state, Hold(failure.reason, failure.message), step="")
 
 
-def _following(seen: Observation) -> NodeStatus:
+def _following(seen: Observation, joining: bool = False) -> NodeStatus:
     status, found = seen.node.status, seen.joined or seen.joined_by_bke
     if not found:
         gone = "is no longer ours" if seen.found else "has been deleted"
@@ -81,8 +87,10 @@ def _following(seen: Observation) -> NodeStatus:
     if found.ready:
         state, hold = State.READY, Hold("NodeReady", f"Node {found.name} is Ready.")
     else:
-        first_time = any(old.reason == JOINING for old in status.conditions)
-        message = f"Node {found.name} is not Ready: {found.trouble[:500]}"
+        first_time = joining or any(old.reason == JOINING for old in status.conditions)
+        message = (
+            f"Node {found.name} is not Ready: {found.trouble[:500] or 'its kubelet is starting.'}"
+        )
         state, hold = State.NOT_READY, Hold(JOINING if first_time else "NodeNotReady", message)
     if not seen.joined:
         hold = Hold(hold.reason, f"{hold.message} BKE joined it; set spec.adopt to manage it.")

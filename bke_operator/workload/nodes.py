@@ -80,7 +80,7 @@ class Node:
             provider_id=spec.get("providerID", ""),
             unschedulable=spec.get("unschedulable", False),
             ready=is_ready,
-            trouble="" if is_ready else ready.get("message") or "its kubelet has not reported yet",
+            trouble="" if is_ready else ready.get("message", ""),
             kubelet_version=info.get("kubeletVersion", ""),
             machine_id=info.get("machineID", ""),
             volumes=tuple(volume["name"] for volume in status.get("volumesAttached", ())),

@@ -69,10 +69,10 @@ def test_a_join_and_a_removal_converge_after_sigkill(real, cluster, join_step, r
 def test_a_join_converges_when_ssh_is_cut_during_the_upload_and_during_kubeadm(real, cluster):
     host = real.fresh_host()
     spy = Spy(host)
-    spy.hold("tee")
+    spy.hold("dd")
     spy.hold("kubeadm")
     real.apply(cluster.bkenode(host))
-    for command, failed in (("tee", "InitFailed"), ("kubeadm", "BootStrapFailed")):
+    for command, failed in (("dd", "InitFailed"), ("kubeadm", "BootStrapFailed")):
         spy.wait_until_held(command)
         spy.cut_connection(command)
         assert cluster.reach(host.name, failed)["lastFailure"]["reason"] == "ConnectionLost"

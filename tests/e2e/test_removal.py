@@ -109,7 +109,7 @@ def test_a_dead_host_can_be_abandoned_mid_deletion_without_waiting_for_its_kubel
     assert "unclean" in until(lambda: dict(cluster.events()).get("HostAbandoned"))
 
 
-@pytest.mark.parametrize("command", ["tee", "kubeadm"])
+@pytest.mark.parametrize("command", ["dd", "kubeadm"])
 def test_deleting_mid_join_waits_for_the_running_command_and_leaves_nothing(real, cluster, command):
     host = real.fresh_host()
     spy = Spy(host)

@@ -24,7 +24,7 @@ while [ -e "/run/gate/$name" ]; do sleep 0.05; done
 "$(PATH=/usr/local/bin:/usr/bin command -v "$name")" "$@"
 status=$?
 # Only while there is a real one, or the host would not look bare.
-[ ! -e /usr/local/bin/kubeadm ] || ln -sf tee /usr/local/sbin/kubeadm
+[ ! -e /usr/local/bin/kubeadm ] || ln -sf dd /usr/local/sbin/kubeadm
 [ -e /usr/local/bin/kubeadm ] || rm -f /usr/local/sbin/kubeadm
 echo "end $session $name $1" >>/run/commands
 exit $status
@@ -52,8 +52,8 @@ class Spy:
 
     def __init__(self, host: Machine) -> None:
         self._host = host
-        host.write("/usr/local/sbin/tee", _SPY, 0o755)
-        host.sh("mkdir /run/gate; cd /usr/local/sbin; ln -s tee tar; ln -s tee systemctl")
+        host.write("/usr/local/sbin/dd", _SPY, 0o755)
+        host.sh("mkdir /run/gate; cd /usr/local/sbin; ln -s dd tar; ln -s dd systemctl")
 
     def hold(self, command: str) -> None:
         self._host.sh(f"touch /run/gate/{command}")

@@ -15,8 +15,8 @@ _EVICTION = {"nodefs.available": "10%", "imagefs.available": "15%"}  # the kubel
 _IMAGE_GC_PERCENT = 85  # used; from there on the kubelet deletes images
 
 BASE_TOOLS = """
-    cat chmod cp cut date df find flock grep gzip head ip ln losetup ls mkdir mount mountpoint mv
-    readlink rm rmdir sed seq sha256sum sort stat systemctl tac tail tar tee timeout touch tr
+    cat chmod cp cut date dd df find flock grep gzip head ip ln losetup ls mkdir mount mountpoint mv
+    readlink rm rmdir sed seq sha256sum sort stat systemctl tac tail tar timeout touch tr
     truncate umount uname wc
 """.split()  # noqa: SIM905
 _FAMILIES = {"debian", "ubuntu", "openeuler", "rhel", "centos", "fedora"}

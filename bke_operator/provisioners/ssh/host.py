@@ -173,13 +173,15 @@ class RealHost:
         return "\n".join(f"{file.sha256} {_destination(file)}" for file in self._staged)
 
     async def _upload(self, stock: Result) -> None:
+        missing = {f.sha256: f for f in self._staged if f"have={f.sha256}" not in stock.output}
+        if not missing:
+            return
+        limits = {file: 30 + file.size // SLOWEST_UPLOAD for file in missing.values()}
+        listed = " ".join(f"{file.sha256}:{file.size}:{limit}" for file, limit in limits.items())
+        script, paths = self._script("upload", files=listed), [file.path for file in limits]
         async with self._uplink:
-            for file in self._staged:
-                if f"have={file.sha256}" not in stock.output:
-                    script = self._script("upload", sha256=file.sha256, size=file.size)
-                    seconds = 30 + file.size // SLOWEST_UPLOAD
-                    result = await self._shell.run(script, seconds=seconds, stdin=file.path)
-                    _expect_success(result, f"upload {file.component}", Reason.INSTALL_FAILED)
+            result = await self._shell.run(script, seconds=sum(limits.values()), stdin=paths)
+        _expect_success(result, "upload the files", Reason.INSTALL_FAILED)
 
     def _installation(self) -> str:
         """The variables and functions that install.sh expects."""

@@ -9,6 +9,7 @@ import re
 import secrets
 import shlex
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
@@ -56,7 +57,7 @@ class Shell:
         self._connection, self._login = connection, login
 
     async def run(
-        self, script: str, *, seconds: int, changes: bool = True, stdin: Path | None = None
+        self, script: str, *, seconds: int, changes: bool = True, stdin: Sequence[Path] = ()
     ) -> Result:
         """Run a script under the host's lock, and under its `timeout` if it changes anything."""
         limit = seconds + LOCK_SECONDS
@@ -96,7 +97,7 @@ class _Conversation:
         self._signal = re.compile(rf"\n{self._mark} (\w{{1,9}}) ?(\d{{0,18}})\n".encode())
         self._unread, self._budget = b"", MAX_OUTPUT
 
-    async def run(self, script: str, limit: int, stdin: Path | None) -> Result:
+    async def run(self, script: str, limit: int, stdin: Sequence[Path]) -> Result:
         clock_offset = await self._become_root(limit)
         settings = assignments(mark=self._mark, changes=limit or "", patience=LOCK_SECONDS)
         self._send(f"{settings}work() {{\n{script}\n}}\n{source('frame')}")
@@ -168,10 +169,10 @@ class _Conversation:
         except BrokenPipeError:
             return  # it has ended already, and its output says why
 
-    async def _upload(self, path: Path | None) -> None:
+    async def _upload(self, paths: Sequence[Path]) -> None:
         stdin = self._process.stdin
         try:
-            if path:
+            for path in paths:
                 with path.open("rb", buffering=0) as file:
                     while chunk := file.read(_CHUNK):
                         stdin.write(chunk)

@@ -101,15 +101,25 @@ place_program() {
   ! has restorecon || restorecon "$2" || true
 }
 
-# The SHA-256 of standard input. OpenSSL's is several times faster where it is there.
+# The SHA-256 of standard input. sha256sum is always there, and several times slower than these.
 digest() {
-  if has openssl; then openssl dgst -sha256 -r; else sha256sum; fi | cut -c 1-64
+  if has openssl; then
+    openssl dgst -sha256 -r
+  elif has python3; then
+    python3 -I -S -c '
+import hashlib, sys
+total = hashlib.sha256()
+for block in iter(lambda: sys.stdin.buffer.read(1 << 18), b""): total.update(block)
+print(total.hexdigest())' 2>/dev/null || sha256sum
+  else
+    sha256sum
+  fi | cut -c 1-64
 }
 
 # Prints the digests of those "DIGEST [INSTALLED-PATH]" lines that need no upload.
 in_stock() {
   mkdir -p "$state/stage"
-  rm -f "$state/stage/part"
+  rm -f "$state"/stage/part-*
   printf '%s\n' "$1" | while read -r sum installed; do
     if [ -f "$state/stage/$sum" ] && [ "$(digest <"$state/stage/$sum")" = "$sum" ]; then
       echo "have=$sum"

@@ -58,7 +58,8 @@ class Attempt:
         self.node = seen.node  # with our own writes
         self.warnings = seen.node.status.warnings
         self._link = context.link(seen.node.cluster_key)
-        self._state, self._step = State.INITIALIZING, Step.CHECK
+        self._state = State.DELETING if seen.node.deleting else State.INITIALIZING
+        self._step = Step.CHECK
         self._began: float | None = None
         self._seconds: dict[str, float] = {}
         # Until it gets further than last time, the failure stays on show and nothing flickers.
@@ -146,7 +147,7 @@ class Attempt:
         log.warning("%s in step %s: %s", failure.reason, self._step, failure)
         telemetry.FAILURES.labels(failure.reason).inc()
         is_news = not self._repeats or self._repeats.reason != failure.reason
-        if is_news and not failure.reason.is_delay:
+        if is_news and self.seen.cluster and not failure.reason.is_delay:
             for event in _FAILURE_EVENTS[self._state]:
                 self.context.events.add(self.cluster, event, str(failure), self.node.key.name)
         return node_status.with_failure(seen, failure, self._state, self._step)

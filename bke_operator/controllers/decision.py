@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from bke_operator.api import names
 from bke_operator.api.node import LastFailure
-from bke_operator.api.states import Reason, State
+from bke_operator.api.states import Reason, State, Step
 from bke_operator.controllers import roll
 from bke_operator.controllers.observation import Hold, Observation
 
@@ -34,6 +34,7 @@ _STATES = {
     Action.JOIN: (State.INITIALIZING, State.BOOTSTRAPPING),
     Action.UPGRADE: (State.UPGRADING,),
     Action.REMOVE: (State.DELETING,),
+    Action.RELEASE: (State.DELETING,),
 }
 PAUSED = Hold("Paused", "Paused; waiting for spec.pause or the paused annotation to be lifted.")
 DRY_RUN = Hold("DryRun", "Waiting for the BKECluster's spec.dryRun to be lifted.")
@@ -53,6 +54,10 @@ def same_failure(seen: Observation, action: Action) -> LastFailure | None:
     failure = seen.node.status.last_failure
     if not failure or failure.during not in _STATES.get(action, ()):
         return None
+    if (action is Action.RELEASE) != (
+        failure.during == State.DELETING and failure.step == Step.CHECK
+    ):
+        return None  # a removal's failure never holds up a release, which has no steps
     known = failure.reason in set(Reason)
     return (
         failure if known and failure.inputs == seen.inputs(Reason(failure.reason).retry) else None
@@ -77,8 +82,10 @@ def _deletion(seen: Observation) -> Decision:
     if seen.paused:
         return Decision(Action.WAIT, PAUSED)
     # The Node's name is pinned before the first change, so without it there is nothing to undo.
-    if node.retained or not node.pin(names.PIN_NODE):
+    if not node.pin(names.PIN_NODE):
         return Decision(Action.RELEASE)
+    if node.retained:  # if the cluster answers, there may be a cordon to lift
+        return Decision(Action.RELEASE if seen.survey or seen.out_of_reach else Action.NOTHING)
     if hold := restraint(seen) or seen.out_of_reach:
         return Decision(Action.WAIT, hold)
     return Decision(Action.REMOVE if seen.survey else Action.NOTHING)
@@ -94,6 +101,7 @@ def _membership(seen: Observation) -> Decision:
         return Decision(Action.WAIT, seen.out_of_reach)
     if joined := seen.joined:
         its_turn = seen.may_upgrade and roll.is_due(joined, seen.version)
+        its_turn = its_turn and not roll.version_problem(seen.version, seen.survey.version)
         if (its_turn or joined.record.upgrading) and not hold:
             return Decision(Action.UPGRADE)
         failed = roll.has_failed(node, joined, seen.version)

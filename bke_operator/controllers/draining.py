@@ -7,7 +7,7 @@ from bke_operator.api import names
 from bke_operator.api.states import Event, Step
 from bke_operator.controllers.attempt import Attempt
 from bke_operator.kube.backoff import backoff
-from bke_operator.workload.drain import Manner, Remainder, drain_once
+from bke_operator.workload.drain import Drain, Manner, Remainder
 from bke_operator.workload.nodes import Node, cordon
 
 _PAUSE_SECONDS = (0.1, 3)
@@ -20,12 +20,13 @@ async def drain(attempt: Attempt, node: Node, upgrading: str = "") -> None:
     abandoned = attempt.node.deleting and metadata.flag(names.ABANDON_HOST)
     node = await nodes.change(node, lambda now: cordon(now, upgrading))
     attempt.announce(Event.DRAIN, "Draining the Node.")
+    emptying = Drain(attempt.workload.client, node.name)
     for passes in count(1):
         attempt.context.fence()
         node = nodes.cached(node.name) or node
         # A dead Node's Pods serve nobody, and their budgets would wait for its kubelet.
         manner = Manner(force=forced or (abandoned and not node.ready), wait=not abandoned)
-        if not (left := await drain_once(attempt.workload.client, node.name, manner)):
+        if not (left := await emptying.one_pass(manner)):
             break
         await attempt.say(_waiting_for(left, node))
         await asyncio.sleep(backoff(passes, *_PAUSE_SECONDS))

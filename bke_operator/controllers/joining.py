@@ -10,7 +10,7 @@ from dataclasses import replace
 from bke_operator.api import names
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Event, Reason, State, Step
-from bke_operator.controllers import preflight
+from bke_operator.controllers import preflight, roll
 from bke_operator.controllers.attempt import Attempt
 from bke_operator.kube.client import ApiError
 from bke_operator.provisioners.plan import Host, Inspection, Standing
@@ -124,6 +124,8 @@ async def _registered(attempt: Attempt, name: str) -> Node:
 async def _finish(attempt: Attempt, node: Node) -> Node:
     """The last write of a join, and the one that marks it as done."""
     look, version = attempt.seen.look, attempt.seen.version
+    if not attempt.node.spec.adopt and roll.is_behind(node, version):
+        version = node.kubelet_version  # raised during the join, so it has a turn coming
     attempt.context.fence()
     return await attempt.workload.nodes.change(
         node, lambda now: look.patch_for(now, replace(now.record, joined=True, version=version))

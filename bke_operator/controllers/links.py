@@ -76,9 +76,10 @@ class Links:
             if not text:
                 raise Error("it is missing, or has no key `value`")
             connection = from_secret(text)
-        except Error as error:
+        except Exception as error:  # whatever one Secret holds, the other clusters go on
+            why = error if isinstance(error, Error) else type(error).__name__
             remedy = f"Run `bke-operator connect {cluster.name} -n {cluster.namespace}`."
-            problem = f"Cannot use the kubeconfig Secret {secret}: {error}. {remedy}"
+            problem = f"Cannot use the kubeconfig Secret {secret}: {why}. {remedy}"
             self._publish(cluster, Link(None, "NoKubeconfig", problem))
             return
         async with Client(connection) as client:

@@ -4,17 +4,19 @@ import asyncio
 from contextlib import suppress
 
 from bke_operator.api import names
+from bke_operator.api.checks import Check
 from bke_operator.api.errors import Error, Failure
 from bke_operator.api.node import BKENode
 from bke_operator.api.states import Event, Reason, State, Step
 from bke_operator.controllers.attempt import Attempt
 from bke_operator.controllers.draining import drain
 from bke_operator.kube.resources import BKE_NODES
-from bke_operator.provisioners.plan import Standing
+from bke_operator.provisioners.plan import Inspection, Standing
 from bke_operator.workload.drain import forget_pods
 from bke_operator.workload.nodes import Node, uncordon
 from bke_operator.workload.tokens import Tokens
 
+_RETAIN = "Set deletionPolicy: Retain to let this BKENode go."
 _OUT_OF_REACH = (Reason.HOST_UNREACHABLE, Reason.HOST_KEY_MISMATCH, Reason.AUTHENTICATION_FAILED)
 
 
@@ -26,8 +28,7 @@ async def remove(attempt: Attempt) -> None:
     attempt.announce(Event.DELETING, "Removing the worker.")
     if drained := attempt.seen.ours or await _our_node(attempt):
         if drained.is_control_plane:
-            remedy = "Set deletionPolicy: Retain to let this BKENode go."
-            raise Failure(Reason.NOT_OURS, f"Node {drained.name} is now a control plane. {remedy}")
+            raise Failure(Reason.NOT_OURS, f"Node {drained.name} is now a control plane. {_RETAIN}")
         await drain(attempt, drained)
     if not await _still_wanted(attempt):
         return
@@ -80,6 +81,7 @@ async def _reset(attempt: Attempt, drained: Node | None) -> None:
             if not drained and (late := await _our_node(attempt)):
                 await drain(attempt, late)
             if inspection.standing is not Standing.UNMARKED:
+                await _require_still_ours(attempt, inspection)
                 await attempt.run_hooks(host, Step.PRE_RESET, hooks)
                 await attempt.enter(Step.RESET)
                 if not await _still_wanted(attempt):
@@ -90,6 +92,17 @@ async def _reset(attempt: Attempt, drained: Node | None) -> None:
             raise
         way_out = f"If the host is gone for good, annotate the BKENode with {names.ABANDON_HOST}."
         raise Failure(failure.reason, f"{way_out} {failure}") from None
+
+
+async def _require_still_ours(attempt: Attempt, host: Inspection) -> None:
+    """A marker alone is not enough: the host may have been joined anew by hand."""
+    for finding in host.findings:
+        if finding.check in (Check.OWNER, Check.CONTROL_PLANE):
+            raise Failure(Reason.NOT_OURS, f"Not resetting: {finding.seen}. {_RETAIN}")
+    node = await attempt.workload.nodes.live(host.node_name)
+    if node and node.owner != attempt.seen.owner and node.machine_id == host.machine_id:
+        problem = f"the host is Node {node.name}, which does not have our label"
+        raise Failure(Reason.NOT_OURS, f"Not resetting: {problem}. {_RETAIN}")
 
 
 async def _our_node(attempt: Attempt) -> Node | None:

@@ -108,7 +108,7 @@ class Claims:
             try:
                 if not _wants(nodes.get(claim.holder), claim) and await self._lapsed(claim):
                     await self._drop(claim)
-            except ApiError as error:
+            except (ApiError, ValueError) as error:  # the holder may be unreadable
                 log.debug("cannot sweep %s: %s", claim.key, error)
 
     async def _contest(self, key: Key, node: BKENode, made: list[Claim]) -> Key | None:

@@ -23,16 +23,29 @@ class Remainder:
         return bool(self.blocked or self.leaving)
 
 
-async def drain_once(client: Client, node: str, manner: Manner) -> Remainder:
-    blocked, leaving = [], []
-    pods = await client.items(PODS, fieldSelector=f"spec.nodeName={node}")
-    # The operator's own go last, since evicting one may end this pass.
-    for pod in sorted(filter(_has_to_go, pods), key=_is_operator):
-        if not _is_terminating(pod) and (why := await _send_away(client, pod, manner)):
-            blocked.append(f"Pod {key_of(pod)} {why}")
-        elif manner.wait:
-            leaving.append(key_of(pod))
-    return Remainder(tuple(blocked), tuple(leaving))
+class Drain:
+    def __init__(self, client: Client, node: str) -> None:
+        self._client, self._node = client, node
+        self._first: dict[str, str] | None = None  # the first pass's Pods and their controllers
+
+    async def one_pass(self, manner: Manner) -> Remainder:
+        blocked, leaving = [], []
+        pods = await self._client.items(PODS, fieldSelector=f"spec.nodeName={self._node}")
+        if self._first is None:
+            self._first = {pod["metadata"]["uid"]: _controller(pod).get("uid", "") for pod in pods}
+        # A replacement that lands on the cordoned Node again would do so for ever.
+        replaced = set(filter(None, self._first.values()))
+        pods = [
+            pod
+            for pod in filter(_has_to_go, pods)
+            if pod["metadata"]["uid"] in self._first or _controller(pod).get("uid") not in replaced
+        ]
+        for pod in sorted(pods, key=_is_operator):  # ours last: evicting one may end this pass
+            if not _is_terminating(pod) and (why := await _send_away(self._client, pod, manner)):
+                blocked.append(f"Pod {key_of(pod)} {why}")
+            elif manner.wait:
+                leaving.append(key_of(pod))
+        return Remainder(tuple(blocked), tuple(leaving))
 
 
 async def forget_pods(client: Client, node: str) -> None:
@@ -78,12 +91,12 @@ async def _has_stand_in(client: Client, pod: Object) -> bool:
 
 def _has_to_go(pod: Object) -> bool:
     is_mirror = "kubernetes.io/config.mirror" in pod["metadata"].get("annotations", {})
-    return not is_mirror and _controller(pod) != "DaemonSet"
+    return not is_mirror and _controller(pod).get("kind") != "DaemonSet"
 
 
-def _controller(pod: Object) -> str:
+def _controller(pod: Object) -> Object:
     owners = pod["metadata"].get("ownerReferences", ())
-    return next((owner["kind"] for owner in owners if owner.get("controller")), "")
+    return next((owner for owner in owners if owner.get("controller")), {})
 
 
 def _is_operator(pod: Object) -> bool:

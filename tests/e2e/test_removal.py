@@ -41,6 +41,7 @@ def test_a_busy_mount_stops_the_reset_and_its_data_survives(real, cluster):
     host.write("/var/data/canary", "alive")
     host.sh(f"""
         mkdir -p '{volume}'; mount --bind /var/data '{volume}'
+        mkdir -p /var/log/pods; mount --bind /var/data /var/log/pods
         systemd-run --unit=user --working-directory='{volume}' --service-type=exec sleep 9999
     """)
 
@@ -77,18 +78,28 @@ def test_deleting_a_node_that_was_refused_changes_nothing_on_its_host(real, clus
     assert snapshot(host) == before
 
 
-def test_a_host_that_became_a_control_plane_or_lost_our_marker_is_not_reset(real, cluster):
+def test_a_host_that_has_become_something_else_is_not_reset(real, cluster):
     host = real.fresh_host()
     cluster.join(host)
     pid = kubelet_pid(host)
-    host.write("/etc/kubernetes/manifests/etcd.yaml", "")
+
+    def refused_after(script, cause):
+        host.sh(script)
+        cluster.annotate(host.name, f"{names.RETRY}=")
+        cluster.reach(host.name, "DeleteFailed", cause)
+
+    real.kubectl("label", "node", host.name, f"{names.OWNER_LABEL}-")
     cluster.delete(host.name, wait=False)
-    cluster.reach(host.name, "DeleteFailed", "control-plane")
+    cluster.reach(host.name, "DeleteFailed", "does not have our label")
+    certificate = "/var/lib/kubelet/pki/kubelet-client-current.pem"
+    refused_after(f"ln -sf kubelet.crt {certificate}", "of this cluster")  # from another CA
+    refused_after("touch /etc/kubernetes/manifests/etcd.yaml", "control-plane")
 
     host.sh("echo 1 someone else/where >/var/lib/bke-operator/owner")
     cluster.annotate(host.name, f"{names.RETRY}=")
     cluster.gone(host.name)
     assert kubelet_pid(host) == pid
+    assert not real.get("node", host.name)["spec"].get("unschedulable")
 
 
 def test_a_dead_host_can_be_abandoned_mid_deletion_without_waiting_for_its_kubelet(real, cluster):

@@ -87,6 +87,15 @@ def test_a_pod_without_a_controller_blocks_and_a_daemonsets_does_not(fake_cluste
     fleet.gone("a")
 
 
+def test_a_pod_that_keeps_coming_back_does_not_keep_the_drain_going(fake_cluster):
+    fleet = fake_cluster
+    fleet.join("a")
+    fleet.lab.apply(deployment(fleet, "sticky", 1, pod_spec(nodeName=f"{fleet.name}-a")))
+    until(lambda: ready_pods(fleet, "sticky"))
+    fleet.delete("a", wait=False)
+    fleet.gone("a", timeout=30)
+
+
 def test_a_removal_waits_for_volumes_to_detach(fake_cluster):
     fleet = fake_cluster
     fleet.join("a")

@@ -103,6 +103,10 @@ CASES = {
         seen(bkenode(deleting=True), cluster=bkecluster(pause=True), orphaned=True),
         Action.RELEASE,
     ),
+    "its turn, but past the API server": (
+        seen(found=node(), cluster=bkecluster("v1.35.0"), may_upgrade=True),
+        Action.FOLLOW,
+    ),
     "behind, not its turn": (seen(found=node(), cluster=bkecluster("v1.34.3")), Action.FOLLOW),
     "behind, its turn": (
         seen(found=node(), cluster=bkecluster("v1.34.3"), may_upgrade=True),
@@ -148,6 +152,17 @@ def test_a_passing_fault_is_retried_when_due_or_when_the_spec_changes():
     assert decide(with_status(seen(bkenode(port="2222")), status)).action is Action.JOIN
     later = replace(with_status(seen(), status), now=NOW + timedelta(seconds=3))
     assert decide(later).action is Action.JOIN
+
+
+def test_a_failed_release_backs_off_and_a_failed_removal_does_not_hold_one():
+    going = seen(bkenode(deleting=True), orphaned=True)
+
+    def after(reason, step):
+        status = node_status.with_failure(going, Failure(reason, ""), State.DELETING, step)
+        return decide(with_status(going, status)).action
+
+    assert after(Reason.API_ERROR, Step.CHECK) is Action.BACK_OFF
+    assert after(Reason.AUTHENTICATION_FAILED, Step.RESET) is Action.RELEASE
 
 
 def test_a_rejected_password_waits_for_new_credentials_and_a_rotation_is_none():

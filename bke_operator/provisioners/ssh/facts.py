@@ -46,7 +46,7 @@ class Facts:
     owner: str  # by the marker
     holder: str
     joined: bool
-    certificate: str  # the kubelet's; only gathered for an adoption
+    certificate: str  # the kubelet's; only gathered on a marked host or for an adoption
 
     @property
     def arch(self) -> str:

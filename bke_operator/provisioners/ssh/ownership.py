@@ -50,6 +50,11 @@ def findings(facts: Facts, plan: Plan) -> Iterator[Finding]:
         yield Finding(Check.NODE_NAME, seen, "a DNS name", "Re-create this with spec.hostname")
     if adopt and facts.owner != plan.owner:
         yield from _adoption(proven_name(facts, plan), name)
+    elif facts.owner == plan.owner and facts.certificate and proven_name(facts, plan) != name:
+        # The marker outlasts a `kubeadm reset` by hand, and whatever the host has become since.
+        seen = f"the host has our marker, but its kubelet is not Node {name} of this cluster"
+        remedy = "If it has been put to other use, delete /var/lib/bke-operator on it"
+        yield Finding(Check.OWNER, seen, "our own worker", remedy)
     elif bare and facts.owner:
         seen = f"the host was joined for BKENode {facts.holder}, perhaps of another cluster"
         remedy = "Check spec.ip; to take over a worker of this cluster, set spec.adopt"

@@ -17,6 +17,7 @@ if [ "$(marked_for)" != "$owner" ]; then
   trap - EXIT
 fi
 
+noted mount / || mount_points | sed 's/^/mount /' >>"$state/journal"
 if [ -n "$adopt" ]; then
   kubelet_root=$(kubelet_flag root-dir)
   note kubelet-root "${kubelet_root:-/var/lib/kubelet}"

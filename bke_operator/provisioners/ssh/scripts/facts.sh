@@ -65,7 +65,7 @@ elif has nc; then
 fi
 
 # The kubelet's certificate says which Node of which cluster this is. Its key is never read out.
-if [ -n "$adopt" ]; then
+if [ -n "$adopt" ] || [ -e "$state/owner" ]; then
   config=$(kubelet_flag kubeconfig)
   config=${config:-/etc/kubernetes/kubelet.conf}
   {

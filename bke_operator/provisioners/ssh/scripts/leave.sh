@@ -5,7 +5,7 @@
 # Deepest first. `rm --one-file-system` is no guard: a bind mount may be the same file system.
 mounts_below() {
   real=$(readlink -f "$1") || return 0
-  cut -d ' ' -f 5 /proc/self/mountinfo | sort -r | while read -r point; do
+  mount_points | sort -r | while read -r point; do
     case $point in "$real"/*) printf '%b\n' "$(printf '%s' "$point" | sed 's/\\\([0-7]\{3\}\)/\\0\1/g')" ;; esac
   done
 }
@@ -27,6 +27,25 @@ remove_tree() {
   rm -rf --one-file-system "$1"
 }
 
+# Whether something has been mounted on this folder, or above it, since we saw that it was empty.
+is_covered() {
+  above=$(readlink -f "$1") || return 1
+  while [ -n "$above" ]; do
+    if ! noted mount "$above" && mount_points | grep -qxF "$above"; then return 0; fi
+    above=${above%/*}
+  done
+  return 1
+}
+
+# By their cgroups, which tell even when the runtime cannot be asked.
+require_no_containers() {
+  for _ in $(seq 30); do
+    grep -qs kubepods /proc/[0-9]*/cgroup || return 0
+    sleep 0.1
+  done
+  fail "containers are still running; is containerd well? Stop them, or reboot the host"
+}
+
 tasks() { ! has ctr || ctr -n k8s.io --connect-timeout 2s tasks list -q 2>/dev/null || true; }
 
 leave_cluster() {
@@ -40,11 +59,13 @@ leave_cluster() {
   require_no_mounts /etc/kubernetes
 
   systemctl start containerd 2>/dev/null || true # only it can stop the containers
-  ! has kubeadm || kubeadm reset phase cleanup-node >/dev/null 2>&1 </dev/null || true
+  if has kubeadm && ! is_covered /var/lib/kubelet && ! is_covered /etc/kubernetes; then
+    kubeadm reset phase cleanup-node >/dev/null 2>&1 </dev/null || true
+  fi
 
   # kubeadm turns its failures into warnings, and an adopted host may have none.
   for task in $(tasks); do ctr -n k8s.io tasks delete -f "$task" >/dev/null 2>&1 || true; done
-  [ -z "$(tasks)" ] || fail "containers are still running: $(tasks | head -n 3)"
+  require_no_containers
   for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf \
     /etc/kubernetes/pki/ca.crt /var/lib/kubelet/pki; do
     remove_tree "$path"

@@ -49,6 +49,8 @@ note() {
 
 notes() { sed -n "s/^$1 //p" "$state/journal"; }
 
+mount_points() { cut -d ' ' -f 5 /proc/self/mountinfo; }
+
 make_folder() {
   [ ! -d "$1" ] || return 0
   [ -z "${1%/*}" ] || make_folder "${1%/*}"

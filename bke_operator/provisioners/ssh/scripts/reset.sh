@@ -31,6 +31,7 @@ undo() {
       fi
       ;;
     tree)
+      ! is_covered "$2" || return 0
       for entry in "$2"/* "$2"/.[!.]*; do
         noted keep "$entry" || remove_tree "$entry"
       done
@@ -57,6 +58,6 @@ notes folder | sort -r | while read -r folder; do rmdir "$folder" 2>/dev/null ||
 systemctl daemon-reload
 
 require_no_mounts "$state"
+: >"$state/journal" # before the backups go, or a repeat would take the host's own files for ours
 rm -rf "$state/backup" "$state/stage" "$state/previous" "$state/done"
-: >"$state/journal"
 rm -rf "$state"

@@ -1,5 +1,5 @@
 BIN := .venv/bin
-PYTEST := $(BIN)/pytest -n 2 --dist loadfile
+PYTEST := $(BIN)/pytest -n 2 --dist loadfile --no-loadscope-reorder
 
 .PHONY: setup demo lint test test-chaos test-interop e2e-kind bench generate
 
@@ -25,7 +25,7 @@ test: $(BIN)/bke-operator
 	$(PYTEST) -m 'not chaos'
 
 test-chaos: $(BIN)/bke-operator
-	$(PYTEST) -m chaos
+	$(BIN)/pytest -n 2 -m chaos
 
 test-interop: $(BIN)/bke-operator
 	scripts/test-interop.sh

@@ -135,7 +135,7 @@ def test_a_second_attempt_has_a_new_token_and_sends_no_file_again(real: Lab) -> 
     ("mounting", "saying"),
     [
         ("mount -t tmpfs -o size=4k none /var/lib; echo >/var/lib/full", "Cannot mark the host"),
-        ("mount -t tmpfs -o size=8m none /var/lib", "is the disk full?"),
+        ("mount -t tmpfs -o size=8m none /var/lib", "is the disk full"),
         ("mount -t tmpfs -o size=8m none /opt", "No space left"),
     ],
     ids=["marking", "uploading", "installing"],

@@ -142,7 +142,7 @@ def test_workers_roll_within_the_budget_past_a_broken_kubelet_a_kill_and_a_packa
         good = lab.directory / "kubelet"
         good.hardlink_to(next(lab.bundle.rglob(f"*kubelet*{NEW}*")))
         add_file(lab.bundle, Path("/usr/bin/false"), Component.KUBELET, NEW, "amd64")
-        config = hosts[0].sh("cat /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env").stdout
+        config = hosts[0].sh("cat /var/lib/kubelet/config.yaml /var/lib/kubelet/*.env").stdout
         fleet.configure(kubernetesVersion=NEW)
         fleet.reach(hosts[0].name, "UpgradeFailed", "The previous kubelet is back")
         fleet.reach_cluster("UpgradeFailed")
@@ -150,7 +150,9 @@ def test_workers_roll_within_the_budget_past_a_broken_kubelet_a_kill_and_a_packa
         assert hosts[0].sh("kubelet --version").stdout.split()[1] == OLD
         assert (
             hosts[0]
-            .sh("systemctl is-active kubelet; cat /var/lib/kubelet/*.yaml /var/lib/kubelet/*.env")
+            .sh(
+                "systemctl is-active kubelet; cat /var/lib/kubelet/config.yaml /var/lib/kubelet/*.env"
+            )
             .stdout
             == f"active\n{config}"
         )
@@ -158,11 +160,11 @@ def test_workers_roll_within_the_budget_past_a_broken_kubelet_a_kill_and_a_packa
         assert not fleet.node(hosts[0].name)["spec"].get("unschedulable")
 
         add_file(lab.bundle, good, Component.KUBELET, NEW, "amd64")
-        spy.hold("kubeadm")
+        spy.hold("systemctl-restart")
         fleet.kubectl("annotate", "bc", fleet.name, f"{names.RETRY}=")
-        spy.wait_until_held("kubeadm")
+        spy.wait_until_held("systemctl-restart")
         lab.restart_operator(kill=True)
-        spy.release("kubeadm")
+        spy.release("systemctl-restart")
         assert (
             packaged.name in fleet.reach_condition("WorkersUpToDate", "PackageManaged")["message"]
         )

@@ -15,12 +15,14 @@ cut -d ' ' -f 5 /proc/self/mountinfo | grep -v '^/run/user'
 grep . /proc/sys/net/ipv4/ip_forward
 """
 
-# Stands in front of a command: logs who runs it, and waits while /run/gate/COMMAND exists.
+# Stands in front of a command: logs who runs it, and waits while /run/gate/COMMAND[-VERB] exists.
 _SPY = """#!/bin/sh
 name=${0##*/} session=$(cut -d ' ' -f 6 /proc/$$/stat)
 echo "begin $session $name $1" >>/run/commands
-[ ! -e "/run/gate/$name" ] || ps -o ppid= -p "$session" >"/run/gate/$name.sshd"
-while [ -e "/run/gate/$name" ]; do sleep 0.05; done
+for gate in "/run/gate/$name" "/run/gate/$name-${1##*/}"; do
+  [ ! -e "$gate" ] || ps -o ppid= -p "$session" >"$gate.sshd"
+  while [ -e "$gate" ]; do sleep 0.05; done
+done
 "$(PATH=/usr/local/bin:/usr/bin command -v "$name")" "$@"
 status=$?
 # Only while there is a real one, or the host would not look bare.

@@ -52,7 +52,8 @@ upgrade() {
 
 roll_back() {
   [ -d "$previous" ] || return 0
-  for file in $settings; do [ -e "$previous$file" ] || rm -f "$file"; done
+  # A new instance-config.yaml stays: kubeadm has moved the CRI socket there from the Node, no
+  # later upgrade works without it, and the kubelet itself never reads it.
   find "$previous" ! -type d | while read -r file; do
     cp -a "$file" "${file#"$previous"}.bke-new"
     mv -f "${file#"$previous"}.bke-new" "${file#"$previous"}"

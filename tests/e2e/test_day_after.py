@@ -15,6 +15,7 @@ from tests.support.workers import Fleet, budget, deployment, pod_spec, ready_pod
 pytestmark = pytest.mark.hosts
 
 OLD, NEW = "v1.33.4", "v1.34.3"
+SETTINGS = "cat /var/lib/kubelet/config.yaml /var/lib/kubelet/*.env"
 
 
 @pytest.fixture(scope="module")
@@ -142,20 +143,13 @@ def test_workers_roll_within_the_budget_past_a_broken_kubelet_a_kill_and_a_packa
         good = lab.directory / "kubelet"
         good.hardlink_to(next(lab.bundle.rglob(f"*kubelet*{NEW}*")))
         add_file(lab.bundle, Path("/usr/bin/false"), Component.KUBELET, NEW, "amd64")
-        config = hosts[0].sh("cat /var/lib/kubelet/config.yaml /var/lib/kubelet/*.env").stdout
+        config = hosts[0].sh(SETTINGS).stdout
         fleet.configure(kubernetesVersion=NEW)
         fleet.reach(hosts[0].name, "UpgradeFailed", "The previous kubelet is back")
         fleet.reach_cluster("UpgradeFailed")
         lab.kubectl("wait", "--for=condition=Ready", f"node/{hosts[0].name}", "--timeout=90s")
         assert hosts[0].sh("kubelet --version").stdout.split()[1] == OLD
-        assert (
-            hosts[0]
-            .sh(
-                "systemctl is-active kubelet; cat /var/lib/kubelet/config.yaml /var/lib/kubelet/*.env"
-            )
-            .stdout
-            == f"active\n{config}"
-        )
+        assert hosts[0].sh(f"systemctl is-active kubelet; {SETTINGS}").stdout == f"active\n{config}"
         assert versions() == [OLD] * 4
         assert not fleet.node(hosts[0].name)["spec"].get("unschedulable")
 

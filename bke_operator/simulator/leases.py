@@ -1,8 +1,8 @@
 """Node Leases: each is a fake Node's heartbeat, and the lock that says who plays its kubelet."""
 
 import logging
-import random
 import time
+import zlib
 from dataclasses import dataclass, field
 from typing import Self
 
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 
 NAMESPACE = "kube-node-lease"
 HOLDER = names.SIMULATOR  # the same in every process, so that a restart need not wait its turn
+BEATS = 50  # in a quarter of a Lease's duration, which is the longest time between two renewals
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +53,10 @@ def seconds_to_wait(lease: Lease | None, node_uid: str, seconds: int, now: float
         return lease.renewed + lease.seconds - now
     if lease.node_uid != node_uid:  # left by an earlier Node of this name
         return 0
+    # Renewals fall on a common beat, since a batch costs every process less than a trickle.
     # Each Node has its own pace, so that those made together do not renew together for ever.
-    return lease.renewed + seconds / 4 * random.Random(node_uid).uniform(0.9, 1) - now
+    beat, pace = seconds / 4 / BEATS, BEATS - zlib.crc32(node_uid.encode()) % 5
+    return (lease.renewed // beat + pace) * beat - now
 
 
 class Leases:
@@ -90,6 +93,7 @@ class Leases:
         wanted["metadata"]["ownerReferences"] = [owner]
         if lease is None:
             return self.cache.remember(await self._client.create(wanted))
+        wanted["metadata"]["managedFields"] = [{}]  # none: tracking them is a fifth of the cost
         wanted["spec"]["leaseTransitions"] = lease.transitions + (lease.holder != HOLDER)
         held = self.cache.remember(await self._client.replace(LEASES, wanted))
         if lease.holder != HOLDER:

@@ -149,6 +149,8 @@ def test_a_restart_rewrites_nothing_but_leases_and_sigterm_ends_it(fake, play):
         finally:
             simulator.kill()
     assert simulator.returncode == 0
+    path = f"/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/{node}"
+    assert "managedFields" not in fake.kubectl("get", f"--raw={path}").stdout
     assert f"[{node}] reporting" not in log and f"[{play.name}/app] reporting" not in log
     assert (play.get("pod", "app"), play.get("node", node)["status"]) == before
 

@@ -1,5 +1,6 @@
 """The simulator's pure decisions: the order of resizes, the Lease lock, Stages and Pod IPs."""
 
+import random
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -69,6 +70,18 @@ def test_a_pod_may_shrink_on_a_node_that_is_overfull():
 def test_a_lease_is_written_when_it_is_free_or_due(holder, node_uid, age, shortest, longest):
     lease = Lease(holder, node_uid, renewed=100 - age, seconds=40, transitions=0, version="1")
     assert shortest <= seconds_to_wait(lease, "uid", 40, now=100) <= longest
+
+
+@pytest.mark.parametrize("seconds", [1, 40, 200])
+def test_renewals_come_in_batches_and_none_is_late(seconds):
+    dice, quarter, moments = random.Random(seconds), seconds / 4, Counter()
+    for number in range(1000):
+        renewed = NOW.timestamp() + dice.uniform(0, quarter / 10)
+        lease = Lease(HOLDER, f"uid-{number}", renewed, seconds, transitions=0, version="1")
+        wait = seconds_to_wait(lease, lease.node_uid, seconds, now=renewed)
+        assert 0.9 * quarter <= wait <= quarter
+        moments[round(renewed + wait, 3)] += 1
+    assert len(moments) <= 10 and max(moments.values()) < 300
 
 
 @pytest.mark.parametrize("overlay", [{}, {"conditions": [{"type": "Ready", "status": "False"}]}])

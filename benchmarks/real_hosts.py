@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from benchmarks.baselines import Baselines
 from benchmarks.fake_nodes import create_plain
@@ -23,6 +24,8 @@ from bke_operator.sandbox.settings import Settings
 from bke_operator.sandbox.waiting import wait_for
 
 SETTINGS = Settings(real_hosts=True)
+Way = Callable[[Sequence[Host]], float]
+"""Joins the hosts, and returns the seconds that it took."""
 
 
 @contextmanager
@@ -50,43 +53,48 @@ def warm_up(box: Sandbox) -> None:
         by_operator(box, hosts)
 
 
+def side_by_side(box: Sandbox, count: int, repeats: int, **ways: Way) -> dict[str, list[float]]:
+    """The ways take turns, so that a slow spell of the machine is shared among them."""
+    runs = defaultdict(list)
+    for _ in range(repeats):
+        for name, way in ways.items():
+            with fresh_hosts(box, count) as hosts:
+                runs[name].append(way(hosts))
+    return runs
+
+
+def by_baseline(box: Sandbox, command: Callable[[Sequence[Host]], Sequence[str]]) -> Way:
+    return lambda hosts: timed(box, command(hosts), NODES, len(hosts))
+
+
 def against_baselines(repeats: int) -> Iterator[Result]:
     with sandbox(SETTINGS) as box:
         baselines = Baselines(box)
-        ways: dict[str, Callable[[Sequence[Host]], float]] = {
-            "ours": lambda hosts: by_operator(box, hosts),
-            "script": lambda hosts: timed(box, baselines.script(hosts), NODES, len(hosts)),
-            "ansible": lambda hosts: timed(box, baselines.ansible(hosts), NODES, len(hosts)),
+        ways: dict[str, Way] = {
+            "ours": partial(by_operator, box),
+            "script": by_baseline(box, baselines.script),
+            "ansible": by_baseline(box, baselines.ansible),
         }
         warm_up(box)
         for count, label in ((1, "1 host"), (10, "10 hosts")):
-            runs = defaultdict(list)
-            for _ in range(repeats):
-                for name, way in ways.items():
-                    with fresh_hosts(box, count) as hosts:
-                        runs[name].append(way(hosts))
-            ours = runs["ours"]
-            yield ratio(f"{label}: operator / script", 1.5, ours=ours, script=runs["script"])
+            ours, script, ansible = side_by_side(box, count, repeats, **ways).values()
+            yield ratio(f"{label}: operator / script", 1.5, ours=ours, script=script)
             yield ratio(
-                f"{label}: Ansible / operator", 3, at_least=True, ansible=runs["ansible"], ours=ours
+                f"{label}: Ansible / operator", 3, at_least=True, ansible=ansible, ours=ours
             )
 
 
 def without_zstd(repeats: int) -> Iterator[Result]:
-    runs = defaultdict(list)
+    def uncompressed(hosts: Sequence[Host]) -> float:
+        for host in hosts:
+            run(host.enter(["rm", "/usr/bin/zstd"]))
+        return by_operator(box, hosts)
+
     with sandbox(SETTINGS) as box:
-        baselines = Baselines(box)
+        by_script = by_baseline(box, Baselines(box).script)
         warm_up(box)
-        for _ in range(repeats):
-            with fresh_hosts(box, 10) as hosts:
-                for host in hosts:
-                    run(host.enter(["rm", "/usr/bin/zstd"]))
-                runs["ours"].append(by_operator(box, hosts))
-            with fresh_hosts(box, 10) as hosts:
-                runs["script"].append(timed(box, baselines.script(hosts), NODES, len(hosts)))
-    yield ratio(
-        "10 hosts, no zstd: operator / script", 1.5, ours=runs["ours"], script=runs["script"]
-    )
+        ours, script = side_by_side(box, 10, repeats, ours=uncompressed, script=by_script).values()
+    yield ratio("10 hosts, no zstd: operator / script", 1.5, ours=ours, script=script)
 
 
 def in_a_large_cluster(repeats: int, *, long_leases: bool) -> Iterator[Result]:

@@ -137,6 +137,7 @@ def test_a_second_attempt_has_a_new_token_and_sends_no_file_again(real: Lab) -> 
     ("mounting", "saying"),
     [
         ("mount -t tmpfs -o size=4k none /var/lib; echo >/var/lib/full", "Cannot mark the host"),
+        ("mount -t tmpfs -o size=64k none /var/lib", "Cannot upload"),
         ("mount -t tmpfs -o size=8m none /usr/local/bin", "is the disk full"),
         ("mount -t tmpfs -o size=8m none /opt", "No space left"),
         (
@@ -144,7 +145,7 @@ def test_a_second_attempt_has_a_new_token_and_sends_no_file_again(real: Lab) -> 
             "Cannot install",
         ),
     ],
-    ids=["marking", "uploading", "unpacking", "installing"],
+    ids=["marking", "uploading-an-image", "uploading", "unpacking", "installing"],
 )
 def test_a_full_disk_leaves_nothing_half_installed(
     real: Lab, cluster: Fleet, mounting: str, saying: str

@@ -7,6 +7,12 @@ from tests.support import until
 from tests.support.probing import Spy, is_bare, kubelet_pid, snapshot
 from tests.support.workers import deployment, pod_spec, ready_pods, tokens
 
+# Ends the first reset just after the backups have gone, while the marker is still there.
+FAILING_RM = """#!/bin/sh
+/usr/bin/rm "$@" || exit
+case "$*" in */bke-operator/backup\\ *) /usr/bin/rm "$0"; echo interrupted; exit 1 ;; esac
+"""
+
 
 def test_a_clean_removal_leaves_the_host_as_it_was_and_it_joins_again_at_once(real, cluster):
     host = real.fresh_host()
@@ -32,6 +38,21 @@ def test_a_clean_removal_leaves_the_host_as_it_was_and_it_joins_again_at_once(re
 
     cluster.join(host)
     until(lambda: ready_pods(cluster, "web"), 120)
+
+
+def test_the_hosts_own_unit_gives_way_and_is_back_after_an_interrupted_reset(real, cluster):
+    host, unit = real.fresh_host(), "/etc/systemd/system/containerd.service"
+    theirs = "[Service]\nType=oneshot\nExecStart=/bin/false\n"
+    host.write(unit, theirs)
+    host.sh("! systemctl start containerd")  # systemd keeps a failed unit in memory
+    cluster.join(host)
+
+    host.write("/usr/local/sbin/rm", FAILING_RM, 0o755)
+    cluster.delete(host.name, wait=False)
+    cluster.reach(host.name, "DeleteFailed", "interrupted")
+    cluster.gone(host.name)
+    assert host.sh(f"cat {unit}").stdout == theirs
+    assert is_bare(host)
 
 
 def test_a_busy_mount_stops_the_reset_and_its_data_survives(real, cluster):

@@ -4,6 +4,7 @@ import pytest
 
 from bke_operator.api import names
 from bke_operator.api.versions import Version
+from bke_operator.workload.nodes import Record
 from tests.support import until
 from tests.support.fakes import fake_node
 from tests.support.workers import pod_spec
@@ -27,7 +28,7 @@ def upgraded(fleet):
     done = (
         n
         for n in nodes
-        if (n["status"]["state"], n["status"]["kubeletVersion"]) == ("Ready", fleet.new)
+        if (n["status"]["state"], n["status"].get("kubeletVersion")) == ("Ready", fleet.new)
     )
     return "".join(node["metadata"]["name"] for node in done)
 
@@ -94,6 +95,20 @@ def test_lowering_the_version_again_ends_a_blocked_upgrade(fleet):
     fleet.configure(kubernetesVersion=fleet.old)
     assert fleet.reach("a", "Ready")["kubeletVersion"] == fleet.old
     assert not fleet.node("a")["spec"].get("unschedulable")
+
+
+def test_a_join_that_outlasts_a_raise_gets_its_turn(fleet):
+    fleet.annotate("a", f"{names.PAUSED}=", f"{names.RETRY}=")
+    until(lambda: names.RETRY not in fleet.get("a")["metadata"]["annotations"])  # both are seen
+    unfinished = f"{names.NODE_RECORD}={Record()}"  # as while its postJoin hooks run
+    fleet.lab.kubectl("annotate", "--overwrite", "node", f"{fleet.name}-a", unfinished)
+    fleet.reach("a", "NotReady", "Paused")
+    fleet.patch_cluster(maxUnavailable=2)  # it counts as down
+    fleet.configure(kubernetesVersion=fleet.new)
+    until(lambda: upgraded(fleet) == "bc")
+
+    fleet.annotate("a", f"{names.PAUSED}-")
+    until(lambda: upgraded(fleet) == "abc")
 
 
 def test_an_adoption_upgrades_nothing_and_the_next_raise_does(fleet):

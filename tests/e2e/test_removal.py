@@ -51,6 +51,7 @@ def test_the_hosts_own_unit_gives_way_and_is_back_after_an_interrupted_reset(rea
     cluster.delete(host.name, wait=False)
     cluster.reach(host.name, "DeleteFailed", "interrupted")
     cluster.gone(host.name)
+    assert "WorkerJoinFailed" not in dict(cluster.events())
     assert host.sh(f"cat {unit}").stdout == theirs
     assert is_bare(host)
 

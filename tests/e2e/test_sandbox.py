@@ -206,15 +206,7 @@ def test_down_removes_a_sandbox_that_has_crashed(real: Lab, sandbox: SandboxComm
 @pytest.mark.hosts
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
 def test_nothing_is_left_of_an_interrupted_up(sandbox: SandboxCommand, how: int) -> None:
-    def as_from_a_terminal() -> None:
-        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a background job inherits it ignored
-
-    up = sandbox.popen(
-        *("up", "--hosts", "2"),
-        stderr=subprocess.PIPE,
-        start_new_session=True,
-        preexec_fn=as_from_a_terminal,
-    )
+    up = sandbox.popen("up", "--hosts", "2", stderr=subprocess.PIPE, start_new_session=True)
     until(lambda: footprint(sandbox).cgroups or up.poll(), 120, "a host to start booting")
     assert up.poll() is None, up.communicate()[1]
 

@@ -22,7 +22,7 @@ lint: $(BIN)/bke-operator docs
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
-	find .ci/run scripts bke_operator benchmarks \( -name '*.sh' -o -name run \) -type f \
+	find .ci/run scripts bke_operator benchmarks tests \( -name '*.sh' -o -name run \) -type f \
 		-exec $(BIN)/shellcheck {} +
 	$(BIN)/python -m bke_operator.manifests --check
 

@@ -53,6 +53,7 @@ need openssh-client command -v ssh
 need zstd command -v zstd
 if [ "${1:-}" = --vm ]; then
   need e2fsprogs command -v debugfs
+  need qemu-system-arm command -v qemu-system-aarch64
   need qemu-system-x86 command -v qemu-system-x86_64
 elif [ "${1:-}" = --kind ]; then
   need netavark test -x /usr/lib/podman/netavark

@@ -115,7 +115,8 @@ class Sandbox:
         if not self.settings.real_hosts:
             raise Error("this sandbox is in test mode and has no hosts: start one with --hosts N")
         if self.settings.virtual:
-            return machines.VirtualHost(number, self.network, self.settings.kvm)
+            board = machines.KVM if self.settings.kvm else machines.EMULATED
+            return machines.VirtualHost(number, self.network, board)
         return ContainerHost(number, self.network)
 
     def boot(self, host: Host, *, fresh: bool = False, kill: bool = False) -> None:

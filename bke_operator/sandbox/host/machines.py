@@ -22,20 +22,37 @@ SWAP_BYTES = 512 << 20
 CONSOLE_PORT = 4022  # of the second sshd, in files/machine
 CONSOLE_KEY = "etc/sandbox/key"
 # Under emulation, a kernel now and then panics as it patches its own code. It then boots again.
-KERNEL_ARGUMENTS = "root=/dev/vda rw console=ttyS0 quiet net.ifnames=0 mitigations=off panic=1"
+KERNEL_ARGUMENTS = "root=/dev/vda rw quiet net.ifnames=0 mitigations=off panic=1"
+
+
+@dataclass(frozen=True)
+class Board:
+    """A kind of computer that QEMU provides."""
+
+    options: str
+    kernel_arguments: str = "console=ttyS0"
+    program: str = "qemu-system-x86_64"
+    package: str = "qemu-system-x86"
+
+    def qemu(self) -> str:
+        return tool(self.program, self.package)
+
+
+# Nehalem has no AVX, which is slower to emulate than to do without.
+EMULATED = Board("-accel tcg,thread=multi -cpu Nehalem -smp 2 -m 2048")
+KVM = Board("-accel kvm -cpu host -smp 2 -m 2048")
 
 
 def check_tools(*, kvm: bool) -> None:
     """Before the minutes that a disk image takes."""
-    _qemu(), _ssh(), tool("debugfs", "e2fsprogs")
+    EMULATED.qemu(), _ssh(), tool("debugfs", "e2fsprogs")
     if kvm and not os.access("/dev/kvm", os.R_OK | os.W_OK):
         raise Error("this machine has no usable /dev/kvm: leave out --kvm to emulate the hosts")
 
 
 @dataclass(frozen=True)
 class VirtualHost(Host):
-    kvm: bool = False
-    megabytes: int = 2048
+    board: Board = EMULATED
     image: Callable[[Cache], Path] = systems.machine_image
 
     boot_seconds: ClassVar[float] = 900
@@ -75,13 +92,12 @@ class VirtualHost(Host):
             self.network.run(["ip", "-batch", "-"], stdin=plug)
         self.console.unlink(missing_ok=True)
         self.console.symlink_to(self._emulator.log.name)
-        # Nehalem has no AVX, which is slower to emulate than to do without.
-        accelerator, cpu = ("kvm", "host") if self.kvm else ("tcg,thread=multi", "Nehalem")
+        arguments = f"{KERNEL_ARGUMENTS} {self.board.kernel_arguments}"
         # Paths are relative to the host's folder: in QEMU's options a comma is special.
         argv = [
-            *(_qemu(), "-nodefaults", "-display", "none", "-serial", "stdio"),
-            *("-accel", accelerator, "-cpu", cpu, "-smp", "2", "-m", str(self.megabytes)),
-            *("-kernel", "image/kernel", "-initrd", "image/initrd", "-append", KERNEL_ARGUMENTS),
+            *(self.board.qemu(), *self.board.options.split()),
+            *("-nodefaults", "-display", "none", "-serial", "stdio"),
+            *("-kernel", "image/kernel", "-initrd", "image/initrd", "-append", arguments),
             *("-drive", "file=disk,format=raw,if=virtio,cache=unsafe"),
             *("-drive", "file=swap,format=raw,if=virtio,cache=unsafe"),
             *("-netdev", f"tap,id=link,ifname={self.name},script=no,downscript=no"),
@@ -101,10 +117,6 @@ class VirtualHost(Host):
         ssh = [_ssh(), "-F", os.devnull, "-i", str(key), *(f"-o{option}" for option in options)]
         target = ["-t" if terminal else "-T", f"-p{CONSOLE_PORT}", f"root@{self.ip}"]
         return self.network.enter([*ssh, *target, shlex.join(argv)])
-
-
-def _qemu() -> str:
-    return tool("qemu-system-x86_64", "qemu-system-x86")
 
 
 def _ssh() -> str:

@@ -26,7 +26,7 @@ def add_basics(bundle: Path, cache: Cache, *, virtual: bool) -> None:
 
     plugins = programs.cni_plugins(cache)
     with _adding(bundle, Component.CNI, plugins.version) as path:
-        _pack(path, plugins.folder, CNI_PLUGINS)
+        pack(path, plugins.folder, CNI_PLUGINS)
 
     with _adding(bundle, Component.IMAGE, "1", "busybox") as path:
         images.write_archive(path, images.BUSYBOX, programs.busybox(cache), ["/bin/sh"])
@@ -36,19 +36,23 @@ def add_release(bundle: Path, cache: Cache, version: str, pause: str = "") -> No
     """Add one release's programs, and a pause image, by default under kubeadm's name for it."""
     containerd = programs.containerd(cache, version)
     with _adding(bundle, Component.CONTAINERD, containerd.version) as path:
-        _pack(path, containerd.folder, CONTAINERD_PROGRAMS, "bin/")
+        pack(path, containerd.folder, CONTAINERD_PROGRAMS, "bin/")
 
     release = programs.kubernetes(cache, version)
     for component in (Component.KUBELET, Component.KUBEADM):
         with _adding(bundle, component, f"v{version}") as path:
             shutil.copy(release / component, path)
 
-    listing = run(
-        [release / "kubeadm", "config", "images", "list", "--kubernetes-version", version]
-    )
-    pause = pause or next(image for image in listing.split() if "/pause:" in image)
+    pause = pause or pause_image(cache, version)
     with _adding(bundle, Component.IMAGE, pause.rpartition(":")[2], "pause") as path:
         images.write_archive(path, pause, programs.busybox(cache), images.PAUSE_COMMAND)
+
+
+def pause_image(cache: Cache, version: str) -> str:
+    """The name under which this release's kubeadm expects it."""
+    kubeadm = programs.kubernetes(cache, version) / "kubeadm"
+    listing = run([kubeadm, "config", "images", "list", "--kubernetes-version", version])
+    return next(image for image in listing.split() if "/pause:" in image)
 
 
 @contextmanager
@@ -66,7 +70,7 @@ def _adding(
         add_file(bundle, path, component, version, ARCH, name)
 
 
-def _pack(path: Path, root: Path, members: Iterable[str], prefix: str = "") -> None:
+def pack(path: Path, root: Path, members: Iterable[str], prefix: str = "") -> None:
     with tarfile.open(path, "w", dereference=True) as archive:
         for member in members:
             archive.add(root / member, prefix + member)

@@ -20,6 +20,7 @@ class Module:
     stamps: Mapping[str, str] = field(default_factory=dict)
     """The variables through which its programs learn their version."""
     tags: str = ""
+    arch: str = "amd64"
 
     def __str__(self) -> str:
         return f"{self.path}@{self.version}"
@@ -41,7 +42,8 @@ class Module:
             for package in packages:
                 progress.detail(f"compiling {package}")
                 output = f"-o={target}/"
-                _go("build", *options, output, str(Path(self.path, package)), cwd=scratch)
+                source = str(Path(self.path, package))
+                _go("build", *options, output, source, cwd=scratch, GOARCH=self.arch)
 
     def _staged(self) -> list[str]:
         """Kubernetes takes its libraries from its own tree. Each is published as v0.MINOR.PATCH."""
@@ -54,7 +56,7 @@ class Module:
         return [f"-replace={path}={path}@v0.{self.version.partition('.')[2]}" for path in staged]
 
 
-def _go(*args: str | Path, cwd: Path = Path("/")) -> str:
+def _go(*args: str | Path, cwd: Path = Path("/"), **variables: str) -> str:
     if not (go := shutil.which("go")):
         raise Error("building it needs Go on PATH: install it from https://go.dev/dl")
     settings = {
@@ -62,4 +64,4 @@ def _go(*args: str | Path, cwd: Path = Path("/")) -> str:
         "GOFLAGS": "-mod=mod -trimpath -buildvcs=false",
         "GOWORK": "off",
     }
-    return run([go, *args], env={**os.environ, **settings}, cwd=cwd)
+    return run([go, *args], env={**os.environ, **settings, **variables}, cwd=cwd)

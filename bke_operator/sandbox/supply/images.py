@@ -17,11 +17,16 @@ MEDIA = "application/vnd.oci.image"
 
 
 def write_archive(path: Path, reference: str, busybox: Path, command: Sequence[str]) -> None:
-    write_image(path, reference, [_layer(busybox)], {"Cmd": command, "Env": ["PATH=/bin"]})
+    layer = busybox_layer(busybox, applets(busybox))
+    write_image(path, reference, [layer], {"Cmd": command, "Env": ["PATH=/bin"]})
 
 
 def write_image(
-    path: Path, reference: str, tarballs: Sequence[bytes], process: Mapping[str, Any]
+    path: Path,
+    reference: str,
+    tarballs: Sequence[bytes],
+    process: Mapping[str, Any],
+    arch: str = "amd64",
 ) -> None:
     """Write an OCI archive that `ctr images import` loads under the name `reference`."""
     files: dict[str, bytes] = {"oci-layout": _json({"imageLayoutVersion": "1.0.0"})}
@@ -33,7 +38,7 @@ def write_image(
 
     layers = [add("layer.v1.tar", tarball) for tarball in tarballs]
     config = {
-        "architecture": "amd64",
+        "architecture": arch,
         "os": "linux",
         "config": process,
         "rootfs": {"type": "layers", "diff_ids": [layer["digest"] for layer in layers]},
@@ -51,7 +56,11 @@ def write_image(
         _add_files(archive, files, 0o644)
 
 
-def _layer(busybox: Path) -> bytes:
+def applets(busybox: Path) -> list[str]:
+    return sorted(set(run([busybox, "--list"]).split()) - {"busybox"})
+
+
+def busybox_layer(busybox: Path, links: Sequence[str]) -> bytes:
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w") as layer:
         for name, mode in (("bin", 0o755), ("tmp", 0o1777)):
@@ -59,7 +68,7 @@ def _layer(busybox: Path) -> bytes:
             folder.type, folder.mode = tarfile.DIRTYPE, mode
             layer.addfile(folder)
         _add_files(layer, {"bin/busybox": busybox.read_bytes()}, 0o755)
-        for applet in sorted(set(run([busybox, "--list"]).split()) - {"busybox"}):
+        for applet in links:
             link = tarfile.TarInfo(f"bin/{applet}")
             link.type, link.linkname = tarfile.SYMTYPE, "busybox"
             layer.addfile(link)

@@ -28,13 +28,17 @@ def container_root(cache: Cache) -> Path:
     return _root(cache, "container", debian.OLD_STABLE, CONTAINER_PACKAGES)
 
 
+def machine_root(cache: Cache) -> Path:
+    return _root(cache, "machine", debian.STABLE, MACHINE_PACKAGES)
+
+
 def machine_image(cache: Cache) -> Path:
-    root = _root(cache, "machine", debian.STABLE, MACHINE_PACKAGES)
+    root = machine_root(cache)
     title = "Writing the hosts' disk"
-    return cache.entry(f"disk-{root.name}", title, lambda target: _pack_machine(root, target))
+    return cache.entry(f"disk-{root.name}", title, lambda target: pack_machine(root, target))
 
 
-def _pack_machine(root: Path, target: Path) -> None:
+def pack_machine(root: Path, target: Path) -> None:
     """Write the `kernel`, `initrd` and `disk` that QEMU boots into the folder `target`."""
     shutil.copy(root / "vmlinuz", target / "kernel")
     shutil.copy(root / "initrd.img", target / "initrd")

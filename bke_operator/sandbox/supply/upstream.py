@@ -27,10 +27,16 @@ KUBERNETES_PROGRAMS = (
 CONTAINERD_PROGRAMS = ("containerd", "containerd-shim-runc-v2", "ctr")
 
 
-def kubernetes(version: str, target: Path, progress: Progress) -> None:
+def kubernetes(
+    version: str,
+    target: Path,
+    progress: Progress,
+    programs: tuple[str, ...] = KUBERNETES_PROGRAMS,
+    arch: str = "amd64",
+) -> None:
     def download() -> None:
-        for program in KUBERNETES_PROGRAMS:
-            remote = sources.official(_wanted(version), Component.KUBELET, program)
+        for program in programs:
+            remote = sources.official(_wanted(version, arch), Component.KUBELET, program)
             with _downloaded(remote, target, progress) as path:
                 shutil.move(path, target / program)
 
@@ -40,8 +46,8 @@ def kubernetes(version: str, target: Path, progress: Progress) -> None:
         for package in ("component-base", "client-go/pkg")
         for name, value in (("gitVersion", release), ("gitMajor", 1), ("gitMinor", release.minor))
     }
-    module = Module("k8s.io/kubernetes", version, stamps)
-    _obtain(download, module, KUBERNETES_PROGRAMS, target, progress)
+    module = Module("k8s.io/kubernetes", version, stamps, arch=arch)
+    _obtain(download, module, programs, target, progress)
 
 
 def containerd(version: str, target: Path, progress: Progress) -> None:
@@ -80,7 +86,7 @@ def _obtain(
         (target / program).chmod(0o755)
 
 
-def _wanted(version: str) -> Wanted:
+def _wanted(version: str, arch: str = "amd64") -> Wanted:
     mirrors = {
         project: os.environ.get(f"BKE_SANDBOX_{project.upper()}_MIRROR", "")
         for project in ("kubernetes", "containerd")
@@ -89,7 +95,7 @@ def _wanted(version: str) -> Wanted:
     spec = ClusterSpec.model_validate(
         {"artifacts": {"mirrors": mirrors}, "clusterConfig": settings}
     )
-    return Wanted(spec, version, "amd64")
+    return Wanted(spec, version, arch)
 
 
 @contextmanager

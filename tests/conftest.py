@@ -48,6 +48,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         default=DEFAULT_VERSION,
         help="the release of every sandbox whose test asks for none",
     )
+    parser.addoption(
+        "--backward", action="store_true", help="turn the order round, to find tests that need it"
+    )
     parser.addoption("--kvm", action="store_true", help="run virtual hosts with KVM")
     parser.addoption(
         "--kwok", action="store_true", help="serve `fake` by the kwok on PATH, not the simulator"
@@ -60,7 +63,9 @@ def pytest_configure() -> None:
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
-def pytest_collection_modifyitems(items: list[pytest.Item]) -> None:
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    if config.getoption("--backward"):
+        items.reverse()
     for item in items:
         if "real" in _fixtures(item) or item.get_closest_marker("vm"):
             item.add_marker(pytest.mark.hosts)

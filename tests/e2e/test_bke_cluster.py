@@ -97,7 +97,8 @@ def site_scripts(ip):
     ]
 
 
-def test_the_guides_worker_joins_renews_its_certificate_is_upgraded_and_leaves_clean(lab):
+def test_the_guides_worker_joins_renews_its_certificate_is_upgraded_and_leaves_clean(make_lab):
+    lab = make_lab(real_hosts=True, bke=True, kubernetes_version=OLD)  # its own, to upgrade
     fleet, host = Fleet(lab, "bke-cluster"), lab.host(1)
     name = yaml.safe_load(SAMPLE.read_text())["metadata"]["name"]
     spy = Spy(host)
@@ -159,6 +160,7 @@ def test_the_guides_worker_joins_renews_its_certificate_is_upgraded_and_leaves_c
     assert host.sh("cat /etc/hosts").stdout == hosts
     assert not host.sh("pgrep 'containerd|sleep'", check=False).stdout
     until(lambda: not allowed(lab, proxy, "list", "endpointslices"))
+    lab.shut_down()
 
 
 def test_what_keeps_workers_out_is_named_with_a_remedy_that_works(lab):

@@ -17,15 +17,14 @@ def lab(make_lab):
     return make_lab(real_hosts=True, operator_args=SHORT_LEASE)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def fleet(lab):
-    return Fleet(lab, "bke-cluster")
+    with Fleet.of(lab) as fleet, lab.restoring_processes():
+        yield fleet
 
 
-@pytest.fixture(scope="module")
-def hosts(lab, fleet):
-    """Five workers, whose joins the first leader began and the second finished."""
-    hosts = [lab.host(number) for number in range(1, 6)]
+def test_a_failover_in_the_middle_of_five_joins_ends_with_five_ready_nodes(lab, fleet):
+    hosts = [lab.fresh_host() for _ in range(5)]
     spies = [Spy(host) for host in hosts]
     held = list(zip(spies, ("dd", "systemctl-restart", "kubeadm", "kubeadm"), strict=False))
     for spy, command in held:
@@ -41,10 +40,6 @@ def hosts(lab, fleet):
     for host in hosts:
         fleet.reach(host.name, "Ready")
     assert not [command for spy in spies for command in spy.overlaps()]
-    return hosts
-
-
-def test_a_failover_in_the_middle_of_five_joins_ends_with_five_ready_nodes(lab, hosts):
     rows = [
         line.split()[:2] for line in lab.kubectl("get", "nodes", "--no-headers").stdout.splitlines()
     ]
@@ -52,9 +47,9 @@ def test_a_failover_in_the_middle_of_five_joins_ends_with_five_ready_nodes(lab, 
     assert not tokens(lab)
 
 
-def test_test_mode_never_treats_a_real_node_as_fake_nor_the_reverse(lab, fleet, hosts):
-    leaving = hosts.pop()
-    lab.restart_operator(2, test_mode=True)
+def test_test_mode_never_treats_a_real_node_as_fake_nor_the_reverse(lab, fleet):
+    fleet.join(leaving := lab.fresh_host())
+    lab.restart_operator(test_mode=True)
     lab.start_simulator()
     fleet.patch_cluster(kwok={"taint": False})
     fleet.join("fake")
@@ -62,15 +57,14 @@ def test_test_mode_never_treats_a_real_node_as_fake_nor_the_reverse(lab, fleet, 
     fleet.reach(leaving.name, "Deleting", "test mode")
     assert not fleet.node(leaving.name)["spec"].get("unschedulable")
 
-    lab.restart_operator(2, test_mode=False)
+    lab.restart_operator(test_mode=False)
     fleet.gone(leaving.name)
     fleet.delete("fake")  # it has no credentials, and its address does not answer
-    assert not lab.get("node", "bke-cluster-fake")
-    lab.stop_simulator()
+    assert not lab.get("node", f"{fleet.name}-fake")
 
 
-def test_a_restore_into_an_empty_cluster_changes_nothing_on_any_host(lab, fleet, hosts):
-    def backup(kind, name=None, namespace="bke-cluster"):
+def test_a_restore_into_an_empty_cluster_changes_nothing_on_any_host(lab, fleet):
+    def backup(kind, name=None, namespace=fleet.name):
         found = lab.get(kind, name, namespace)
         for obj in [found] if name else found:
             kept = ("name", "namespace", "labels", "annotations", "finalizers")
@@ -87,6 +81,10 @@ def test_a_restore_into_an_empty_cluster_changes_nothing_on_any_host(lab, fleet,
         }
         return kubelet_pid(host), files, host.sh("cat /run/commands").stdout.count("kubeadm")
 
+    hosts = [lab.fresh_host(), lab.fresh_host()]
+    for host in hosts:
+        Spy(host)  # which writes /run/commands
+    fleet.join(*hosts)
     secrets = [*backup("secret", names.KEY_SECRET, names.SYSTEM_NAMESPACE), *backup("secrets")]
     objects = [*backup("bkenodes"), *backup("bkeclusters")]
     before, uids = (
@@ -95,12 +93,12 @@ def test_a_restore_into_an_empty_cluster_changes_nothing_on_any_host(lab, fleet,
     )
 
     empty = lab.second_cluster()
-    lab.restart_operator(2, cluster=empty)
-    empty.kubectl("create", "namespace", "bke-cluster")
+    lab.restart_operator(cluster=empty)
+    empty.kubectl("create", "namespace", fleet.name)
     empty.apply(*secrets)
     empty.apply(*objects)
 
-    restored = Fleet(empty, "bke-cluster", lab)
+    restored = Fleet(empty, fleet.name, lab)
     for host in hosts:
         restored.reach(host.name, "Ready")
     restored.reach_cluster("Ready")

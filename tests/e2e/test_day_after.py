@@ -17,13 +17,8 @@ OLD, NEW = "v1.33.4", "v1.34.3"
 SETTINGS = "cat /var/lib/kubelet/config.yaml /var/lib/kubelet/*.env"
 
 
-@pytest.fixture(scope="module")
-def lab(make_lab):
-    return make_lab(real_hosts=True, kubernetes_version=OLD[1:])
-
-
-def test_each_hook_runs_once_in_its_place_with_the_nodes_facts(lab):
-    host = lab.fresh_host()
+def test_each_hook_runs_once_in_its_place_with_the_nodes_facts(real):
+    host = real.fresh_host()
     facts = "$BKE_HOOK $BKE_NODE_NAME $BKE_NODE_IP $BKE_ARCH $(systemctl is-active kubelet)"
     scripts = {
         "note": f'echo "{facts}" >>/run/hooks',
@@ -36,8 +31,8 @@ def test_each_hook_runs_once_in_its_place_with_the_nodes_facts(lab):
         "postJoin": [note, slow | {"timeoutSeconds": 1}],
         "preReset": [note],
     }
-    with Fleet.of(lab, hooks=hooks) as fleet:
-        lab.apply(fleet.object("ConfigMap", "hooks", data=scripts), fleet.bkenode(host))
+    with Fleet.of(real, hooks=hooks) as fleet:
+        real.apply(fleet.object("ConfigMap", "hooks", data=scripts), fleet.bkenode(host))
         failed = fleet.reach(host.name, "InitFailed", "100 | it is shut | (exit code 3)")
         assert "hooks/gate" in failed["message"]
         host.sh("touch /run/open")
@@ -72,23 +67,23 @@ def join_by_hand(lab, fleet, host):
     lab.kubectl("wait", "--for=condition=Ready", f"node/{host.name}", "--timeout=90s")
 
 
-def test_a_worker_from_plain_kubeadm_is_adopted_without_a_restart_and_only_with_proof(lab):
-    host, stranger = lab.fresh_host(), lab.fresh_host()
-    with Fleet.of(lab) as fleet:
-        join_by_hand(lab, fleet, host)
-        lab.apply(deployment(fleet, "web", 1, pod_spec(host.name)))
+def test_a_worker_from_plain_kubeadm_is_adopted_without_a_restart_and_only_with_proof(real):
+    host, stranger = real.fresh_host(), real.fresh_host()
+    with Fleet.of(real) as fleet:
+        join_by_hand(real, fleet, host)
+        real.apply(deployment(fleet, "web", 1, pod_spec(host.name)))
         [pod] = until(lambda: ready_pods(fleet, "web"), 120)
         pid = kubelet_pid(host)
 
-        lab.apply(fleet.bkenode(stranger, adopt=True, hostname=host.name))
+        real.apply(fleet.bkenode(stranger, adopt=True, hostname=host.name))
         fleet.reach(stranger.name, "InitFailed", "no kubelet with a certificate of this cluster")
         fleet.delete(stranger.name)
-        lab.apply(fleet.bkenode(host))
+        real.apply(fleet.bkenode(host))
         fleet.reach(host.name, "InitFailed", "spec.adopt")
-        lab.kubectl("label", "node", host.name, "node-role.kubernetes.io/control-plane=")
+        real.kubectl("label", "node", host.name, "node-role.kubernetes.io/control-plane=")
         fleet.patch(host.name, adopt=True, labels=[{"key": "adopted", "value": "yes"}])
         fleet.reach(host.name, "InitFailed", "[ControlPlane]")
-        lab.kubectl("label", "node", host.name, "node-role.kubernetes.io/control-plane-")
+        real.kubectl("label", "node", host.name, "node-role.kubernetes.io/control-plane-")
         fleet.reach(host.name, "Ready")
         assert fleet.node(host.name)["metadata"]["labels"]["adopted"] == "yes"
 
@@ -96,7 +91,7 @@ def test_a_worker_from_plain_kubeadm_is_adopted_without_a_restart_and_only_with_
         fleet.delete(host.name)  # Retain, since it was adopted
         again = fleet.bkenode(host, adopt=True, deletionPolicy="Reset")
         again["metadata"]["name"] = "renamed"
-        lab.apply(again)
+        real.apply(again)
         fleet.reach("renamed", "Ready")
         assert kubelet_pid(host) == pid
         assert [each["metadata"]["uid"] for each in ready_pods(fleet, "web")] == [
@@ -105,7 +100,7 @@ def test_a_worker_from_plain_kubeadm_is_adopted_without_a_restart_and_only_with_
 
         fleet.annotate("renamed", f"{names.FORCE_DRAIN}=true")  # its Pod has no other place
         fleet.delete("renamed")
-        assert not lab.get("node", host.name)
+        assert not real.get("node", host.name)
         assert kubelet_pid(host) == 0
         host.sh("test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes/kubelet.conf")
 
@@ -126,9 +121,10 @@ def refuses_before_the_drain(fleet, host):
     host.sh("umount -l /var/lib/kubelet")
 
 
-def test_workers_roll_within_the_budget_past_a_broken_kubelet_a_kill_and_a_package(lab):
+def test_workers_roll_within_the_budget_past_a_broken_kubelet_a_kill_and_a_package(make_lab):
+    lab = make_lab(real_hosts=True, kubernetes_version=OLD)
     fleet = Fleet(lab, "bke-cluster")
-    *hosts, packaged = (lab.fresh_host() for _ in range(4))
+    *hosts, packaged = map(lab.host, (1, 2, 3, 4))
     spy = Spy(hosts[1])
     fleet.join(*hosts, packaged)
     packaged.sh("""

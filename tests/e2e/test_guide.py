@@ -25,7 +25,11 @@ def lab(make_lab):
 
 @pytest.fixture
 def fleet(lab):
-    return Fleet(lab, "bke-cluster")
+    """The samples' own cluster, which each test finds without workers."""
+    yield (fleet := Fleet(lab, "bke-cluster"))
+    fleet.kubectl("delete", "pods,bn", "--all", "--timeout=120s")
+    for number in range(1, 7):
+        lab.sandbox.host(number).discard()
 
 
 def run(lab, command):
@@ -83,7 +87,6 @@ def test_the_guide_turns_a_bare_host_into_a_worker_that_outlasts_a_reboot(lab, f
         "wait", "--for=condition=Ready", "pod/hello", "bn/bke-cluster-n1", "--timeout=90s"
     )
     assert host.sh("cat /proc/sys/net/ipv4/ip_forward").stdout == "1\n"
-    host.power_off()
 
 
 def test_of_several_hosts_each_faulty_one_fails_for_its_own_cause_and_the_others_join(lab, fleet):
@@ -107,13 +110,11 @@ def test_of_several_hosts_each_faulty_one_fails_for_its_own_cause_and_the_others
     fleet.reach("bke-cluster-n2", "Ready")
     fleet.reach("bke-cluster-n6", "Ready")
     fleet.reach_cluster("WorkerScalingUpFailed")
-    assert {node["metadata"]["name"] for node in lab.get("nodes")} - {"n1"} == {"n2", "n6"}
+    assert {node["metadata"]["name"] for node in lab.get("nodes")} == {"n2", "n6"}
 
     lab.kubectl("apply", "-f", SAMPLES / "newNodes.yaml")
     fleet.reach("bke-cluster-n3", "Ready")
     fleet.delete("bke-cluster-n4", "bke-cluster-n5")
-    for number in (2, 3, 5, 6):
-        lab.host(number).power_off()
 
 
 def test_a_host_joins_a_cluster_that_is_not_the_operators_and_no_other(lab):

@@ -36,6 +36,11 @@ def operator_pods(lab):
     return lab.get("pods", namespace=SYSTEM)
 
 
+def remove_the_deployment(lab):
+    options = ("--ignore-not-found", "--cascade=foreground")
+    lab.kubectl("delete", "deployment", names.OPERATOR, "-n", SYSTEM, *options)
+
+
 @contextmanager
 def admitting_throughout(lab):
     """Keep asking the webhooks for a dry run, and fail if one request does."""
@@ -56,9 +61,9 @@ def admitting_throughout(lab):
 
 
 @pytest.fixture(scope="module")
-def lab(make_lab, tmp_path_factory):
-    """A cluster whose only worker, host 1, runs the operator. The sandbox's own has stopped."""
-    lab = make_lab(hosts=2)
+def with_image(make_lab, tmp_path_factory):
+    """A cluster whose only worker, host 1, has the image. The sandbox's operator has stopped."""
+    lab = make_lab(hosts=1)
     scratch = tmp_path_factory.mktemp("image")
     with ThreadPoolExecutor(1) as thread:
         building = thread.submit(build_archive, scratch, lab.bundle)
@@ -69,12 +74,24 @@ def lab(make_lab, tmp_path_factory):
             assert load.wait() == 0
     shutil.rmtree(scratch)
     lab.stop_operator()
-    lab.cli("install", "--image", IMAGE, "--bundle-in-image", "--timeout=120")
-    lab.cli("connect", CLUSTER)
     return lab
 
 
-def test_the_image_has_nothing_of_the_sandbox(lab):
+@pytest.fixture
+def lab(with_image):
+    """With the operator as Pods, as `install` leaves it."""
+    lab = with_image
+    lab.cli("install", "--image", IMAGE, "--bundle-in-image", "--timeout=120")
+    lab.cli("connect", CLUSTER)
+    yield lab
+    for name in {each["metadata"]["name"] for each in lab.get("bn", None, CLUSTER)} - {"host-1"}:
+        lab.kubectl("delete", "bn", name, "-n", CLUSTER, "--timeout=120s")
+    lab.run(*helm("uninstall", "--ignore-not-found", "--wait"))
+    remove_the_deployment(lab)
+
+
+def test_the_image_has_nothing_of_the_sandbox(with_image):
+    lab = with_image
     script = "cd /opt/bke/lib/python3*/site-packages && ls . bke_operator"
     container = {"name": "listing", "image": IMAGE, "command": ["sh", "-c", script]}
     spec = {"nodeName": lab.host(1).name, "restartPolicy": "Never", "containers": [container]}
@@ -89,7 +106,7 @@ def test_the_pods_admit_join_and_remove_a_host_through_a_renewal_and_a_roll_out(
         secret = lab.get("secret", names.WEBHOOK_SECRET, SYSTEM) or {"data": {}}
         return {part: base64.b64decode(value) for part, value in secret["data"].items()}
 
-    host, first = lab.host(2), certificates()["serving"]
+    host, first = lab.fresh_host(), certificates()["serving"]
     taken = lab.apply(worker("twin", lab.host(1).ip, "unused"), check=False)
     assert f"{CLUSTER}/host-1" in taken.stderr
 
@@ -129,8 +146,8 @@ def test_helm_installs_upgrades_and_uninstalls_and_leaves_a_worker_alone(lab):
             key["data"],
         )
 
-    host, values = lab.host(2), [f"--set=image={IMAGE},bundleInImage=true", "--wait"]
-    lab.kubectl("delete", "deployment", names.OPERATOR, "-n", SYSTEM, "--cascade=foreground")
+    host, values = lab.fresh_host(), [f"--set=image={IMAGE},bundleInImage=true", "--wait"]
+    remove_the_deployment(lab)
     lab.run(*helm("install", *values, "--take-ownership", "--force-conflicts"))
     until(lambda: not lab.apply(worker(host.name, host.ip, host.password), check=False).returncode)
     join(lab, host)

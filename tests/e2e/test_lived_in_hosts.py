@@ -10,7 +10,7 @@ from tests.support import until
 from tests.support.driving import drive, holding_dpkgs_lock
 from tests.support.hosts import check, configure_sshd, errors, run_pod, spare_address
 from tests.support.probing import is_bare, kubelet_pid
-from tests.support.workers import Fleet, pod_spec
+from tests.support.workers import pod_spec
 
 CONFIG = "/etc/containerd/config.toml"
 FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
@@ -23,23 +23,15 @@ GPU = """
 REMOVE_PAUSE_IMAGE = "ctr -n k8s.io images rm $(ctr -n k8s.io images list -q | grep pause)"
 
 
-@pytest.fixture(scope="module")
-def joined(real):
-    """One worker for the tests that leave it in order."""
-    with real.lending_hosts(), Fleet.of(real) as fleet:
-        host = real.fresh_host()
-        fleet.join(host)
-        yield fleet, host
+@pytest.fixture
+def fleet(cluster):
+    return cluster
 
 
 @pytest.fixture
-def fleet(joined):
-    return joined[0]
-
-
-@pytest.fixture
-def host(joined):
-    return joined[1]
+def host(real, fleet):
+    fleet.join(host := real.fresh_host())
+    return host
 
 
 def updated(fleet, host):
@@ -79,7 +71,6 @@ def test_a_runtime_an_import_and_a_flag_of_others_outlast_changes_of_the_spec(fl
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
     fleet.lab.apply(runtime | {"metadata": {"name": fleet.name}})
     run_pod(fleet, "gpu", pod_spec(host.name, runtimeClassName=fleet.name))
-    fleet.kubectl("delete", "pod", "gpu")
 
 
 def test_a_configuration_that_a_package_has_replaced_is_named_and_restored(fleet, host):
@@ -93,7 +84,6 @@ def test_a_configuration_that_a_package_has_replaced_is_named_and_restored(fleet
     updated(fleet, host)
     host.sh(f"grep -q disabled_plugins {REPLACED}{CONFIG}.*")
     run_pod(fleet, "app", pod_spec(host.name))
-    fleet.kubectl("delete", "pod", "app")
 
 
 def test_swap_sysctls_programs_and_the_pause_image_come_back_with_no_restart(fleet, host):

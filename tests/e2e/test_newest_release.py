@@ -28,7 +28,8 @@ def explained(fleet, pod, resize):
 
 
 @pytest.fixture(scope="module")
-def worker(make_lab):
+def joined(make_lab):
+    """It must be bare again after its removal."""
     lab = make_lab(virtual=True, kubernetes_version="1.37")
     fleet, host = Fleet(lab, "bke-cluster"), lab.host(1)
     lab.apply(fleet.secret("robot", {"username": "robot", "password": "secret"}))
@@ -40,7 +41,16 @@ def worker(make_lab):
         )
         lab.apply(fleet.bkenode(host))
         fleet.reach(host.name, "Ready", timeout=SLOW)
-    return fleet, host
+    yield fleet, host
+    fleet.delete(host.name, wait=False)
+    fleet.gone(host.name, SLOW)
+    assert is_bare(host)
+
+
+@pytest.fixture
+def worker(joined):
+    yield joined
+    joined[0].kubectl("delete", "pods", "--all")
 
 
 def test_a_machine_joins_with_containerd_2_and_runs_a_pod(worker):
@@ -68,7 +78,6 @@ def test_a_resize_of_the_whole_pod_is_explained(worker):
     assert explained(fleet, "whole", size("700m"))["state"] == "Applied"
     limit = fleet.kubectl("exec", "whole", "--", "cat", "/sys/fs/cgroup/cpu.max").stdout
     assert limit.split() == ["70000", "100000"]
-    fleet.kubectl("delete", "pod", "whole", "other")
 
 
 def test_a_resize_of_a_sidecar_is_explained_while_its_pod_is_pending(worker):
@@ -87,11 +96,3 @@ def test_a_resize_of_a_sidecar_is_explained_while_its_pod_is_pending(worker):
     status = fleet.lab.get("pod", "early", fleet.name)["status"]
     assert status["phase"] == "Pending"
     assert status["initContainerStatuses"][0]["resources"] == large["resources"]
-
-
-def test_the_machine_is_bare_after_its_removal(worker):
-    fleet, host = worker
-    fleet.kubectl("delete", "pods", "--all")
-    fleet.delete(host.name, wait=False)
-    fleet.gone(host.name, SLOW)
-    assert is_bare(host)

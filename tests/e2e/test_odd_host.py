@@ -1,9 +1,10 @@
-"""One host with every oddity that should not matter joins, runs a Pod, reboots and leaves."""
+"""A host with every oddity that should not matter joins, runs a Pod, reboots and leaves."""
 
 import json
 import random
 import subprocess
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import pytest
@@ -25,7 +26,6 @@ echo 'Defaults passprompt="请输入密码：", umask=077' >/etc/sudoers.d/zz
 rm /usr/bin/curl /usr/bin/python3 /usr/bin/zstd
 ln -sf bash /usr/bin/sh
 mount -t tmpfs -o noexec none /tmp
-hostname Odd-Worker
 
 ip link add other type bridge; ip address add 10.99.0.2/24 dev other; ip link set other up
 ip route replace default via 10.99.0.1 dev other onlink
@@ -61,13 +61,20 @@ class Joined:
     argv: str
 
 
-@pytest.fixture(scope="module")
-def odd(real: Lab) -> Iterator[Joined]:
+@contextmanager
+def joined(real: Lab, hostname: str) -> Iterator[Joined]:
     host = real.fresh_host()
-    configure_sshd(host, "", user("ops", PASSWORD, shell="/usr/bin/tcsh") + ODDITIES)
+    login = user("ops", PASSWORD, shell="/usr/bin/tcsh")
+    configure_sshd(host, "", f"{login}hostname {hostname}{ODDITIES}")
     before = contents(host)
     host.sh(RECORDER)
-    watch = ("kubectl", "get", "nodes", "--watch", "--field-selector=metadata.name=odd-worker")
+    watch = (
+        "kubectl",
+        "get",
+        "nodes",
+        "--watch",
+        f"--field-selector=metadata.name={hostname.lower()}",
+    )
     with (
         serving(real, "registry", f"--login=robot:{REGISTRY_PASSWORD}") as registry,
         Fleet.of(real) as fleet,
@@ -99,7 +106,19 @@ def odd(real: Lab) -> Iterator[Joined]:
             "/usr/bin/find /usr/local/sbin -type l -delete; /usr/bin/cat /run/argv"
         ).stdout
         yield Joined(fleet, host, before, first_seen, argv)
-    real.sandbox.host(host.number).discard()
+
+
+@pytest.fixture(scope="module")
+def odd(real: Lab) -> Iterator[Joined]:
+    """For the tests that leave it joined and running."""
+    with real.lending_hosts(), joined(real, "Odd-Worker") as odd:
+        yield odd
+
+
+@pytest.fixture
+def leaving(real: Lab) -> Iterator[Joined]:
+    with joined(real, "Odd-Leaver") as odd:
+        yield odd
 
 
 def test_the_node_has_the_right_name_address_labels_and_flags(odd: Joined) -> None:
@@ -156,21 +175,19 @@ def test_systemd_reads_back_any_value_that_we_quote(odd: Joined) -> None:
     assert {name: read.get(name) for name in values} == values
 
 
-def test_swap_stays_off_and_forwarding_on_through_a_reload_and_a_reboot(odd: Joined) -> None:
+def test_swap_stays_off_through_a_reload_and_a_reboot_until_its_removal(leaving: Joined) -> None:
+    fleet, host = leaving.fleet, leaving.host
+    run_pod(fleet, "app", pod_spec("odd-leaver", tolerations=[TAINT]))
     state = "swapon --show; cat /proc/sys/net/ipv4/ip_forward"
-    assert odd.host.sh(f"sysctl -q --system 2>&- || true; {state}").stdout == "1\n"
-    boot = odd.fleet.node(odd.host.name)["status"]["nodeInfo"]["bootID"]
+    assert host.sh(f"sysctl -q --system 2>&- || true; {state}").stdout == "1\n"
+    boot = fleet.node(host.name)["status"]["nodeInfo"]["bootID"]
 
-    odd.host.reboot()  # which also gives it its old hostname back
-    assert odd.host.sh(state).stdout == "1\n"
-    assert "ConditionPathExists" in odd.host.sh("systemctl cat dev-sdz9.swap").stdout
-    until(
-        lambda: odd.fleet.workload.get("node", "odd-worker")["status"]["nodeInfo"]["bootID"] != boot
-    )
+    host.reboot()  # which also gives it its old hostname back
+    assert host.sh(state).stdout == "1\n"
+    assert "ConditionPathExists" in host.sh("systemctl cat dev-sdz9.swap").stdout
+    until(lambda: fleet.node(host.name)["status"]["nodeInfo"]["bootID"] != boot)
 
-
-def test_its_removal_puts_swap_and_the_admins_files_back(odd: Joined) -> None:
-    odd.fleet.kubectl("delete", "pods", "--all", "--force")
-    odd.fleet.delete(odd.host.name)
-    assert sorted(odd.host.sh("swapon --show").stdout.split()) == ["/dev/zram0", "/swapfile"]
-    assert set(contents(odd.host)[:-1]) ^ set(odd.before[:-1]) == set()
+    fleet.kubectl("delete", "pods", "--all", "--force")
+    fleet.delete(host.name)
+    assert sorted(host.sh("swapon --show").stdout.split()) == ["/dev/zram0", "/swapfile"]
+    assert set(contents(host)[:-1]) ^ set(leaving.before[:-1]) == set()

@@ -25,13 +25,21 @@ def lab(make_lab):
     return make_lab(real_hosts=True)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def fleet(lab):
-    """Three workers with containerd 1.6."""
-    fleet, old = (
-        Fleet(lab, "bke-cluster"),
-        debian.package(lab.sandbox.cache, "containerd", debian.OLD_STABLE),
-    )
+    with Fleet.of(lab) as fleet:
+        yield fleet
+
+
+def join(fleet, count):
+    fleet.hosts = [fleet.lab.fresh_host() for _ in range(count)]
+    fleet.join(*fleet.hosts)
+    return fleet.hosts
+
+
+def add_containerd_1_6(lab):
+    """Returns its version."""
+    old = debian.package(lab.sandbox.cache, "containerd", debian.OLD_STABLE)
     assert old.version.startswith("v1.6.")
     with tarfile.open(lab.directory / "containerd.tar", "w") as archive:
         for name in CONTAINERD_PROGRAMS:
@@ -39,14 +47,7 @@ def fleet(lab):
     add_file(
         lab.bundle, lab.directory / "containerd.tar", Component.CONTAINERD, old.version, "amd64"
     )
-    fleet.configure(containerdVersion=old.version)
-    fleet.hosts = [lab.host(number) for number in (1, 2, 3)]
-    fleet.join(*fleet.hosts)
-    return fleet
-
-
-def condition(fleet, host, kind):
-    return {each["type"]: each for each in fleet.status(host.name)["conditions"]}.get(kind, {})
+    return old.version
 
 
 def rolled_out(fleet, proof):
@@ -60,7 +61,8 @@ def max_pods(fleet, count):
 
 
 def test_a_mirror_a_flag_and_a_runtime_roll_through_with_the_least_disruption(lab, fleet):
-    first = fleet.hosts[0]
+    fleet.configure(containerdVersion=add_containerd_1_6(lab))
+    first, *_ = join(fleet, 3)
     lab.apply(deployment(fleet, "web", 3, pod_spec()), budget(fleet, "web", 2))
     until(lambda: len(ready_pods(fleet, "web")) == 3, 120)
     pids = list(map(kubelet_pid, fleet.hosts))
@@ -101,8 +103,6 @@ def test_a_mirror_a_flag_and_a_runtime_roll_through_with_the_least_disruption(la
         )
     assert lowest() >= 2 and "DrainNode" in dict(fleet.events())
     assert not first.sh("find /usr/local/bin /etc /var/lib/kubelet/*.* -name '*.bke-*'").stdout
-    # Later tests stop kubelets, and containerd loses track of a container that starts just then.
-    fleet.kubectl("delete", "deployment", "web", "--cascade=foreground")
 
 
 @pytest.mark.parametrize(
@@ -113,30 +113,30 @@ def test_a_mirror_a_flag_and_a_runtime_roll_through_with_the_least_disruption(la
     ],
 )
 def test_an_update_converges_after_sigkill(lab, fleet, step, delay):
-    host, count = fleet.hosts[0], 60 + len(step) + delay
+    [host] = join(fleet, 1)
 
     def ask():
-        fleet.patch(host.name, kubelet={"merge": True, "extraArgs": {"max-pods": count}})
+        fleet.patch(host.name, kubelet={"merge": True, "extraArgs": {"max-pods": 60}})
 
     fleet.patch_cluster(updatePolicy="Auto")
     kill_at(lab, f"/{host.name}] step {step}\n", delay, ask)
-    until(lambda: max_pods(fleet, count)(host), 120)
+    until(lambda: max_pods(fleet, 60)(host), 120)
     rolled_out(fleet, lambda each: fleet.state(each.name) == "Ready")
 
 
 def test_changed_credentials_are_tried_once(fleet):
-    host = fleet.hosts[1]
+    [host] = join(fleet, 1)
     fleet.patch(host.name, password="not-the-password")
-    until(lambda: condition(fleet, host, "CredentialsValid").get("status") == "False")
+    until(lambda: fleet.condition(host.name, "CredentialsValid").get("status") == "False")
     fleet.patch(host.name, labels=[{"key": "edit"}])
     until(lambda: "edit" in fleet.node(host.name)["metadata"]["labels"])
     assert (fleet.state(host.name), sshd_log(host).count("Failed password")) == ("Ready", 1)
     fleet.patch(host.name, password=host.password)
-    until(lambda: condition(fleet, host, "CredentialsValid").get("status") == "True")
+    until(lambda: fleet.condition(host.name, "CredentialsValid").get("status") == "True")
 
 
 def test_each_trouble_is_named_and_repair_waits_until_most_are_ready(lab, fleet):
-    stopped, uncertified, reinstalled = fleet.hosts
+    stopped, uncertified, reinstalled = join(fleet, 3)
     stopped.sh("systemctl stop kubelet")
     uncertified.sh("systemctl stop kubelet; rm /var/lib/kubelet/pki/kubelet-client*")
     reinstalled.reinstall()

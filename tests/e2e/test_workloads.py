@@ -26,6 +26,8 @@ def workers(real):
 def fleet(real, workers):
     """Two workers, which each test leaves Ready and empty."""
     yield workers
+    workers.configure(kubelet=None)
+    workers.patch_cluster(updatePolicy=None, drain=None)
     workers.kubectl("delete", "deployments,pdb", "--all", "--cascade=foreground")
 
 
@@ -74,7 +76,6 @@ def test_a_surge_keeps_a_single_replica_ready_through_a_reboot_of_the_fleet(real
         for host in fleet.hosts:
             host.power_on_after_its_reboot()
         real.cli("status", "-n", fleet.name, "--wait", "--timeout=120")
-    fleet.patch_cluster(drain=None)
     assert (lowest(), real.get("deployment", "web", fleet.name)["spec"]["replicas"]) == (1, 1)
 
 

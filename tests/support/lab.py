@@ -153,7 +153,7 @@ class Lab(ControlPlane):
         self.sandbox.upgrade(version)
 
     def shut_down(self) -> None:
-        """Before its module ends: an emulated host keeps a core busy."""
+        """Before its module ends: an idle lab costs CPU time, and an emulated host a core."""
         lifecycle.down(self.directory)
 
     def connect(self, host: str, port: int) -> socket.socket:

@@ -117,9 +117,17 @@ def test_of_several_hosts_each_faulty_one_fails_for_its_own_cause_and_the_others
     fleet.delete("bke-cluster-n4", "bke-cluster-n5")
 
 
-def test_a_host_joins_a_cluster_that_is_not_the_operators_and_no_other(lab):
-    second, host = lab.second_cluster(), lab.fresh_host()
+@pytest.fixture
+def second(lab):
+    """Another control plane, which is the BKECluster `other`."""
+    second = lab.second_cluster()
     lab.cli("connect", "other", "--workload-kubeconfig", second.kubeconfig)
+    yield second
+    lab.kubectl("delete", "bkecluster", "other", "-n", "other", "--timeout=60s")
+
+
+def test_a_host_joins_a_cluster_that_is_not_the_operators_and_no_other(lab, second):
+    host = lab.fresh_host()
     fleet = Fleet(lab, "other", second)
     fleet.join(host)
     assert second.kubectl("get", "nodes", "--no-headers").stdout.split()[:2] == [host.name, "Ready"]

@@ -207,6 +207,7 @@ def empty_fleet(fleet):
         fleet.patch(node["metadata"]["name"], deletionPolicy="Retain")
     restore = [{"op": "replace", "path": "/spec", "value": before}]
     fleet.kubectl("patch", "bc", CLUSTER, "--type=json", "-p", json.dumps(restore))
+    fleet.kubectl("annotate", "bc", CLUSTER, "kubectl.kubernetes.io/last-applied-configuration-")
     fleet.kubectl("delete", "bn,nodes", "--all")
 
 
@@ -258,7 +259,8 @@ def argo_says(obj):
     return capture([lua, "-"], stdin=program).stdout
 
 
-def test_the_gitops_repository_applies_and_its_health_checks_tell_the_truth(fleet, tmp_path):
+def test_the_gitops_repository_applies_and_its_health_checks_tell_the_truth(make_lab, tmp_path):
+    fleet = Fleet(make_lab(), CLUSTER)  # a lab of its own: the repository changes the BKECluster
     for path, text in files(GITOPS).items():
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).write_text(text)
@@ -293,3 +295,4 @@ def test_the_gitops_repository_applies_and_its_health_checks_tell_the_truth(flee
     slow, broken = fleet.get("slow"), fleet.get("broken")
     assert (flux_says(slow), argo_says(slow)) == ("inProgress", "Progressing")
     assert (flux_says(broken), argo_says(broken)) == ("failed", "Degraded")
+    fleet.lab.shut_down()

@@ -57,10 +57,11 @@ def unlabelled(obj, name=None):
     return obj | {"metadata": {"name": name or obj["metadata"]["name"]}}
 
 
-def test_the_kustomization_is_what_install_applies(lab):
+def test_the_kustomization_is_what_install_applies(make_lab):
     def by_name(text):
         return {(obj["kind"], obj["metadata"]["name"]): obj for obj in yaml.safe_load_all(text)}
 
+    lab = make_lab(operator=False)  # `kubectl apply` would warn of what other tests leave
     printed = invoke(lab, "install", f"--image={Options().image}", "--print").stdout
     assert by_name(lab.kubectl("kustomize", ROOT / "deploy").stdout) == by_name(printed)
 
@@ -68,6 +69,7 @@ def test_the_kustomization_is_what_install_applies(lab):
     generation = lab.get("deploy", names.OPERATOR, SYSTEM)["metadata"]["generation"]
     invoke(lab, "install", f"--image={Options().image}", "--no-wait")
     assert lab.get("deploy", names.OPERATOR, SYSTEM)["metadata"]["generation"] == generation
+    lab.shut_down()
 
 
 def test_the_proxy_reaches_the_operator_as_text_and_its_login_only_through_a_secret(lab):

@@ -36,7 +36,7 @@ jobs:
       matrix:
         target: [test-vm, test-current]
     runs-on: ubuntu-24.04  # it has /dev/kvm
-    timeout-minutes: 60
+    timeout-minutes: 90
     steps:
       - uses: actions/checkout@v5
         with:

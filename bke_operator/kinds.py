@@ -11,18 +11,27 @@ from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
+from bke_operator.api.rollout import BKERollout
 from bke_operator.controllers.cluster.prefetch import PrefetchReconciler
 from bke_operator.controllers.cluster.reconciler import ClusterReconciler
 from bke_operator.controllers.cluster.serving import ServingReconciler
 from bke_operator.controllers.context import Context
-from bke_operator.controllers.disruption.grants import GrantReconciler
 from bke_operator.controllers.manager import Reconciler
 from bke_operator.controllers.node.fence import FenceReconciler
 from bke_operator.controllers.node.metadata import MetadataReconciler
 from bke_operator.controllers.node.reconciler import NodeReconciler
 from bke_operator.controllers.pool.reconciler import PoolReconciler
 from bke_operator.controllers.profile import ProfileReconciler
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_POOLS, BKE_PROFILES, Resource
+from bke_operator.controllers.rollout.grants import GrantReconciler
+from bke_operator.controllers.rollout.reconciler import RolloutReconciler
+from bke_operator.kube.resources import (
+    BKE_CLUSTERS,
+    BKE_NODES,
+    BKE_POOLS,
+    BKE_PROFILES,
+    BKE_ROLLOUTS,
+    Resource,
+)
 
 
 class Column(NamedTuple):
@@ -36,9 +45,15 @@ class Column(NamedTuple):
 class Webhook:
     name: str  # and its path
     review: Callable[[Admission, Request], Awaitable[Object | None]]
-    when: Literal["SpecChanged", "NodeChanged", "PoolChanged", "Scaled", "DryRunDeletion"] = (
-        "SpecChanged"
-    )
+    when: Literal[
+        "SpecChanged",
+        "NodeChanged",
+        "PoolChanged",
+        "RolloutChanged",
+        "Scaled",
+        "Asked",
+        "DryRunDeletion",
+    ] = "SpecChanged"
     mutates: bool = False
     side_effects: bool = False
 
@@ -73,7 +88,10 @@ _CLUSTER = Kind(
         Column("VERSION", ".status.kubernetesVersion"),
         Column("AGE", ".metadata.creationTimestamp", "date"),
     ],
-    webhooks=[Webhook(names.VALIDATE_CLUSTER_WEBHOOK, Admission.validate_cluster)],
+    webhooks=[
+        Webhook(names.VALIDATE_CLUSTER_WEBHOOK, Admission.validate_cluster),
+        Webhook(names.SIGN_CLUSTER_WEBHOOK, Admission.sign, "Asked", mutates=True),
+    ],
     reconcilers=[GrantReconciler, ClusterReconciler, ServingReconciler, PrefetchReconciler],
 )
 _NODE = Kind(
@@ -97,6 +115,7 @@ _NODE = Kind(
             names.VALIDATE_NODE_WEBHOOK, Admission.validate_node, "NodeChanged", side_effects=True
         ),
         Webhook(names.PREVIEW_DELETION_WEBHOOK, Admission.preview_deletion, "DryRunDeletion"),
+        Webhook(names.SIGN_NODE_WEBHOOK, Admission.sign, "Asked", mutates=True),
     ],
     reconcilers=[NodeReconciler, MetadataReconciler, FenceReconciler],
     immutable={
@@ -140,5 +159,25 @@ _PROFILE = Kind(
     webhooks=[Webhook(names.VALIDATE_PROFILE_WEBHOOK, Admission.validate_profile)],
     reconcilers=[ProfileReconciler],
 )
+_ROLLOUT = Kind(
+    BKE_ROLLOUTS,
+    BKERollout,
+    "bro",
+    columns=[
+        Column("Operation", ".spec.operation"),
+        Column("Phase", ".status.phase"),
+        Column("Done", ".status.progress"),
+        Column("Requested-By", ".status.requestedBy"),
+        Column("Age", ".metadata.creationTimestamp", "date"),
+        Column("Message", ".status.message", wide=True),
+    ],
+    webhooks=[
+        Webhook(
+            names.DEFAULT_ROLLOUT_WEBHOOK, Admission.default_rollout, "RolloutChanged", mutates=True
+        )
+    ],
+    reconcilers=[RolloutReconciler],
+    immutable={"operation": "{0}.operation", "workers": "{0}.workers"},
+)
 
-KINDS = (_CLUSTER, _NODE, _POOL, _PROFILE)
+KINDS = (_CLUSTER, _NODE, _POOL, _PROFILE, _ROLLOUT)

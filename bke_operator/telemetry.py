@@ -19,6 +19,9 @@ ADMISSION_SECONDS = Histogram(
     "bke_admission_duration_seconds", "How long admission took.", ["webhook", "allowed"]
 )
 FAILURES = Counter("bke_failures", "Failed attempts by reason.", ["reason"])
+RESULTS = Counter(
+    "bke_operations", "Operations on workers, by their result.", ["operation", "result"]
+)
 DELIVERED_BYTES = Counter(
     "bke_delivered_bytes", "Programs and images that hosts got, by their route.", ["route"]
 )

@@ -797,8 +797,8 @@ spec:
               clusterStatus:
                 type: string
                 description: Ready, Initializing, ScalingWorkerNodesUp, WorkerScalingUpFailed, ScalingWorkerNodesDown,
-                  WorkerScalingDownFailed, Upgrading, UpgradeFailed, Rebooting, Patching, Unhealthy or
-                  Paused.
+                  WorkerScalingDownFailed, Upgrading, UpgradeFailed, Updating, UpdateFailed, Patching,
+                  PatchFailed, Rebooting, Unhealthy or Paused.
               phase:
                 type: string
                 description: The same, in the words of BKE's phases.
@@ -890,7 +890,8 @@ spec:
                       description: When the others may begin.
               profiles:
                 type: string
-                description: A digest of its BKEHostProfiles. When it changes, an update is another rollout.
+                description: A digest of its BKEHostProfiles. When it changes, an update gets another
+                  canary.
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker

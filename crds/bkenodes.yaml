@@ -454,18 +454,25 @@ spec:
                 description: Its last 20 operations, the oldest first.
                 items:
                   type: object
-                  description: An operation that has ended.
+                  description: An operation that has ended, or an override.
                   required:
                   - operation
                   properties:
                     operation:
                       type: string
                       description: Join, Upgrade, Update, Reboot, Patch, Repair, Maintenance, Taint or
-                        Remove.
+                        Remove; or Override, for something that a person has overruled.
                     reason:
                       type: string
                       description: 'Why: Created, Requested, SpecChanged, Drift, RebootRequired, PatchPolicy,
-                        NotReady, Unhealthy or Deleted.'
+                        NotReady, Unhealthy or Deleted. Of an override: Retry, Skip, ForceDrain, AbandonHost
+                        or Fence.'
+                    requestedBy:
+                      type: string
+                      description: The user who asked for it, or the policy that did.
+                    rollout:
+                      type: string
+                      description: The BKERollout that it was part of.
                     startedAt:
                       type: string
                       description: When it began.
@@ -474,7 +481,8 @@ spec:
                       description: How long it took.
                     result:
                       type: string
-                      description: Succeeded, Unchanged, RolledBack, GivenBack, Cancelled or Failed.
+                      description: Succeeded, Unchanged, Refused, RolledBack, GivenBack, Cancelled or
+                        Failed.
                     message:
                       type: string
                       description: What came of it.

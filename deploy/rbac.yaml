@@ -21,6 +21,7 @@ rules:
   - bkenodes
   - bkenodepools
   - bkehostprofiles
+  - bkerollouts
   verbs:
   - get
   - list
@@ -33,12 +34,20 @@ rules:
   - bkenodes/status
   - bkenodepools/status
   - bkehostprofiles/status
+  - bkerollouts/status
   verbs:
   - patch
 - apiGroups:
   - bke.bocloud.com
   resources:
   - bkenodes
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkerollouts
   verbs:
   - create
   - delete
@@ -78,6 +87,7 @@ rules:
   - bkenodes.bke.bocloud.com
   - bkenodepools.bke.bocloud.com
   - bkehostprofiles.bke.bocloud.com
+  - bkerollouts.bke.bocloud.com
   verbs:
   - get
 - apiGroups:

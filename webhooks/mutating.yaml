@@ -41,14 +41,74 @@ webhooks:
       object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
       object.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       oldObject.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       ['bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
         !(object.metadata.?annotations[?key].orValue('false').trim().lowerAscii() in
           ['true', 'yes', 'y', 'on', '1', 't', 'enabled', '', 'false', 'no', 'n', 'off', '0', 'f', 'disabled']))
+- name: sign-bkenode.bke.bocloud.com
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: bke-system
+      name: bke-operator
+      path: /sign-bkenode
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 3
+  rules:
+  - apiGroups:
+    - bke.bocloud.com
+    apiVersions:
+    - v1beta1
+    resources:
+    - bkenodes
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  matchConditions:
+  - name: not-by-the-operator
+    expression: request.userInfo.username != 'system:serviceaccount:bke-system:bke-operator'
+  - name: signed-annotation-changed
+    expression: |-
+      ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/fence', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'].exists(key,
+        request.operation == 'CREATE' ? object.metadata.?annotations[?key].hasValue() :
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+- name: sign-bkecluster.bke.bocloud.com
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: bke-system
+      name: bke-operator
+      path: /sign-bkecluster
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 3
+  rules:
+  - apiGroups:
+    - bke.bocloud.com
+    apiVersions:
+    - v1beta1
+    resources:
+    - bkeclusters
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  matchConditions:
+  - name: not-by-the-operator
+    expression: request.userInfo.username != 'system:serviceaccount:bke-system:bke-operator'
+  - name: signed-annotation-changed
+    expression: |-
+      ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/fence', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'].exists(key,
+        request.operation == 'CREATE' ? object.metadata.?annotations[?key].hasValue() :
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
 - name: default-bkenodepool.bke.bocloud.com
   admissionReviewVersions:
   - v1
@@ -82,3 +142,34 @@ webhooks:
       object.?spec != oldObject.?spec ||
       object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
       object.metadata.?annotations[?'bke.bocloud.com/record'] != oldObject.metadata.?annotations[?'bke.bocloud.com/record']
+- name: default-bkerollout.bke.bocloud.com
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: bke-system
+      name: bke-operator
+      path: /default-bkerollout
+  failurePolicy: Fail
+  sideEffects: None
+  timeoutSeconds: 15
+  rules:
+  - apiGroups:
+    - bke.bocloud.com
+    apiVersions:
+    - v1beta1
+    resources:
+    - bkerollouts
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  matchConditions:
+  - name: not-by-the-operator
+    expression: request.userInfo.username != 'system:serviceaccount:bke-system:bke-operator'
+  - name: spec-cluster-or-annotation-changed
+    expression: |-
+      request.operation == 'CREATE' ||
+      object.?spec != oldObject.?spec ||
+      object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
+      object.metadata.?annotations != oldObject.metadata.?annotations

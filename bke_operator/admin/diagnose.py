@@ -51,7 +51,8 @@ async def _host(host: Host, node: BKENode, *, compare: bool) -> tuple[list[str],
         health = facts.health
         compare = compare and node.is_managed and not health.lost
         found = host.diff(facts) if compare else Changes(facts)
-        changes, problem = found.items, health.problem or found.obstacle
+        no_network = health.pod_network and f"Pods get no network: {health.pod_network}"
+        changes, problem = found.items, health.problem or no_network or found.obstacle
         well = well and not problem and not changes
         none = "it differs from its settings, which an update applies" if changes else "none found"
         lines.append(f"Problem: {problem or none}")

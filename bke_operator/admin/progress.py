@@ -1,42 +1,53 @@
 """How far each BKENode has come, for a person or a script that waits."""
 
-import asyncio
-import time
-from collections.abc import AsyncIterator, Collection, Sequence
-from contextlib import asynccontextmanager, suppress
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
 
-from bke_operator.admin.rollouts import Outcome, Rollout, rollout_of
-from bke_operator.admin.setup.connect import require_installation
+from bke_operator.admin.outcomes import Outcome, Unfinished
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
-from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
-from bke_operator.api.record import REQUESTED
-from bke_operator.api.states import FAILED, State, Step
-from bke_operator.kube.cache import Cache
-from bke_operator.kube.client import Client, NotFound
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES
+from bke_operator.api.states import FAILED, State, StepName
 
 
-def _span(first: Step, last: Step) -> tuple[Step, ...]:
-    steps = tuple(Step)
+def _span(first: StepName, last: StepName) -> tuple[StepName, ...]:
+    steps = tuple(StepName)
     return steps[steps.index(first) : steps.index(last) + 1]
 
 
-_LAG_SECONDS = 3  # by which a BKECluster's status may trail those of its workers
-_JOIN = _span(Step.CHECK, Step.POST_JOIN)
-_STEPS: dict[str, tuple[Step, ...]] = {
+_JOIN = _span(StepName.CHECK, StepName.POST_JOIN)
+_STEPS: dict[str, tuple[StepName, ...]] = {
     State.INITIALIZING: _JOIN,
     State.BOOTSTRAPPING: _JOIN,
     State.NOT_READY: _JOIN,
-    State.UPGRADING: (*_span(Step.CHECK, Step.UPLOAD), Step.DRAIN, Step.UPGRADE, Step.RECOVER),
-    State.UPDATING: (*_span(Step.CHECK, Step.UPLOAD), Step.DRAIN, Step.UPDATE, Step.RECOVER),
-    State.REBOOTING: (Step.CHECK, Step.DRAIN, Step.REBOOT, Step.BOOT, Step.RECOVER),
-    State.PATCHING: (Step.CHECK, Step.FETCH, Step.DRAIN, Step.PATCH, Step.RECOVER),
-    State.DELETING: _span(Step.DRAIN, Step.DELETE_NODE),
+    State.UPGRADING: (
+        *_span(StepName.CHECK, StepName.UPLOAD),
+        StepName.DRAIN,
+        StepName.UPGRADE,
+        StepName.RECOVER,
+    ),
+    State.UPDATING: (
+        *_span(StepName.CHECK, StepName.UPLOAD),
+        StepName.DRAIN,
+        StepName.UPDATE,
+        StepName.RECOVER,
+    ),
+    State.REBOOTING: (
+        StepName.CHECK,
+        StepName.DRAIN,
+        StepName.REBOOT,
+        StepName.BOOT,
+        StepName.RECOVER,
+    ),
+    State.PATCHING: (
+        StepName.CHECK,
+        StepName.FETCH,
+        StepName.DRAIN,
+        StepName.PATCH,
+        StepName.RECOVER,
+    ),
+    State.DELETING: _span(StepName.DRAIN, StepName.DELETE_NODE),
 }
 
 
@@ -45,6 +56,7 @@ class Progress:
     key: Key
     ip: str
     state: str
+    paused: bool
     outcome: Outcome
     step: str
     """The one that is running, or that failed."""
@@ -63,6 +75,7 @@ class Progress:
             **self.key._asdict(),
             "ip": self.ip,
             "state": self.state,
+            "paused": self.paused,
             "outcome": self.outcome,
             "step": self.step,
             "stepNumber": number,
@@ -74,7 +87,8 @@ class Progress:
         }
 
 
-def progress_of(node: BKENode, now: datetime) -> Progress:
+def progress_of(node: BKENode, now: datetime, *, is_asked: bool = False) -> Progress:
+    """Judge a worker. It `is_asked` if a rollout has yet to come to it."""
     status = node.status
     failure = status.last_failure if status.state in FAILED.values() else None
     state, step = (failure.during, failure.step) if failure else (status.state, status.step)
@@ -87,7 +101,8 @@ def progress_of(node: BKENode, now: datetime) -> Progress:
         key=node.key,
         ip=node.spec.ip,
         state=status.state,
-        outcome=_outcome(node),
+        paused=names.PAUSED in node.metadata.annotations,
+        outcome=_outcome(node, is_asked or _has_request(node)),
         step=step,
         position=(number, len(steps)) if number else None,
         seconds=seconds,
@@ -97,8 +112,8 @@ def progress_of(node: BKENode, now: datetime) -> Progress:
     )
 
 
-def _outcome(node: BKENode) -> Outcome:
-    """A state is no verdict while it is about an older spec, or a retry has been asked for."""
+def _outcome(node: BKENode, is_asked: bool) -> Outcome:
+    """Take a state for no verdict while it is about an older spec, or a retry is asked for."""
     state = node.status.state
     if node.status.observed_generation < node.metadata.generation:
         return Outcome.PENDING
@@ -108,19 +123,18 @@ def _outcome(node: BKENode) -> Outcome:
         return Outcome.PENDING if names.RETRY in node.metadata.annotations else Outcome.FAILED
     if state == State.MAINTENANCE and not node.status.step:
         return Outcome.READY  # it is as its spec asks
-    return Outcome.READY if state == State.READY and not _is_asked(node) else Outcome.PENDING
+    return Outcome.READY if state == State.READY and not is_asked else Outcome.PENDING
 
 
-def _is_asked(node: BKENode) -> bool:
-    """For an update, a reboot or a patch, which has yet to begin."""
-    requests, unread = node.record.requests, node.metadata.annotations.keys()
-    return any(each in requests for each in REQUESTED) or not unread.isdisjoint(names.REQUESTS)
+def _has_request(node: BKENode) -> bool:
+    """Tell whether it has been asked for work of which no rollout has been made yet."""
+    return bool(node.record.requests.inherited or node.metadata.annotations.keys() & names.REQUESTS)
 
 
 @dataclass(frozen=True)
 class Report:
     rows: Sequence[Progress]
-    rollouts: Sequence[Rollout] = ()
+    rollouts: Sequence[Unfinished] = ()
 
     @property
     def outcomes(self) -> set[Outcome]:
@@ -153,74 +167,3 @@ class Selection:
     def has(self, node: BKENode) -> bool:
         """BKE's control-plane nodes are not ours to make Ready, so they are shown only by name."""
         return node.metadata.name in self.names if self.names else not node.spec.is_control_plane
-
-
-class Board:
-    """The progress of the chosen nodes and their clusters' rollouts, kept current by watches."""
-
-    def __init__(
-        self, chosen: Selection, nodes: Cache[BKENode], clusters: Cache[BKECluster]
-    ) -> None:
-        self._chosen, self._nodes, self._clusters = chosen, nodes, clusters
-        self._changed = asyncio.Event()
-        self._trails_until = time.monotonic() + _LAG_SECONDS
-        nodes.listeners.append(self._node_changed)
-        clusters.listeners.append(lambda *_: self._changed.set())
-
-    def read(self, now: datetime) -> Report:
-        self._changed.clear()
-        nodes = sorted(filter(self._chosen.has, self._nodes.values()), key=lambda node: node.key)
-        narrowed = bool(self._chosen.names or self._chosen.labels)
-        rollouts = []
-        for cluster in sorted(self._clusters.values(), key=lambda cluster: cluster.key):
-            workers = [node for node in nodes if node.cluster_key == cluster.key]
-            if workers and (rollout := rollout_of(cluster, workers if narrowed else ())):
-                rollouts.append(self._unless_outdated(rollout))
-        return Report([progress_of(node, now) for node in nodes], rollouts)
-
-    def node(self, key: Key) -> BKENode | None:
-        return self._nodes.get(key)
-
-    def holds_others(self, key: Key) -> bool:
-        node = self.node(key)
-        return bool(node and (node.record.stop or node.record.disruption))
-
-    async def changed(self, within: float) -> None:
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._changed.wait(), within)
-
-    def _node_changed(self, _: Key, old: BKENode | None, new: BKENode | None) -> None:
-        self._changed.set()
-        if old and new and old.status.state != new.status.state:
-            self._trails_until = time.monotonic() + _LAG_SECONDS
-
-    def _unless_outdated(self, rollout: Rollout) -> Rollout:
-        """Just after a retry, the cluster may still report the failure that its worker got past."""
-        if rollout.outcome is Outcome.FAILED and time.monotonic() < self._trails_until:
-            return replace(rollout, outcome=Outcome.PENDING)
-        return rollout
-
-
-@asynccontextmanager
-async def board(client: Client, chosen: Selection, *, rollouts: bool) -> AsyncIterator[Board]:
-    """Without `rollouts`, it needs no right to read BKEClusters."""
-    namespace, selectors = chosen.namespace, {"labelSelector": chosen.labels}
-    nodes = Cache(client, BKE_NODES, BKENode.model_validate, namespace, **selectors)
-    clusters = Cache(client, BKE_CLUSTERS, BKECluster.model_validate, namespace)
-    caches: list[Cache[Any]] = [nodes, clusters] if rollouts else [nodes]
-    try:  # a cache would retry a refusal for ever
-        await client.request("GET", BKE_NODES.path(namespace), None, {"limit": "1", **selectors})
-        if rollouts:
-            await client.request("GET", BKE_CLUSTERS.path(namespace), None, {"limit": "1"})
-    except NotFound:
-        await require_installation(client)
-        raise
-    watches = [asyncio.create_task(cache.run()) for cache in caches]
-    try:
-        for cache in caches:
-            await cache.synced.wait()
-        yield Board(chosen, nodes, clusters)
-    finally:
-        for watch in watches:
-            watch.cancel()
-        await asyncio.wait(watches)

@@ -1,80 +1,114 @@
-"""Whether a BKECluster's rollout is over, for a person or a script that waits."""
+"""Finding a BKERollout, and pausing, resuming, retrying, skipping in and cancelling it."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from enum import StrEnum
+import asyncio
+import time
+from collections.abc import Callable, Sequence
 
+from bke_operator import remedies
+from bke_operator.admin.setup.connect import require_installation
+from bke_operator.admin.waiting import POLL_SECONDS
 from bke_operator.api import names
-from bke_operator.api.base import Condition, Key, Object
+from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.cluster import BKECluster
+from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
+from bke_operator.api.rollout import BKERollout
+from bke_operator.kube.client import Client, Conflict
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_ROLLOUTS
+from bke_operator.wording import listed
 
-# Reasons of the condition WorkersUpToDate. With any other, nothing more happens by itself.
-_FAILED = ("UpgradeFailed", "UpdateFailed", "PatchFailed")
-_UNDER_WAY = (
-    *("Upgrading", "Updating", "Patching", "Paused"),
-    *("WaitingForNodes", "WaitingForWindow", "WaitingForControlPlane"),
-    *("WaitingForCanary", "WaitingForGate"),
-)
-_UNDER_WAY_IF_AUTO = ("SettingsChanged", "NotCompared")
+_RETRY = {"annotations": {names.RETRY: ""}}
 
 
-class Outcome(StrEnum):
-    FAILED = "failed"
-    PENDING = "pending"
-    READY = "ready"
+async def every(client: Client, namespace: str) -> list[BKERollout]:
+    """Return the rollouts, the oldest first."""
+    await require_installation(client)
+    found = map(BKERollout.model_validate, await client.items(BKE_ROLLOUTS, namespace))
+    return sorted(found, key=lambda each: (each.metadata.creation_timestamp or "", each.key))
 
 
-@dataclass(frozen=True)
-class Rollout:
-    """A change that has not reached all of a cluster's workers."""
-
-    cluster: Key
-    outcome: Outcome
-    """Ready means that there is nothing to wait for, though some workers stay behind."""
-    reason: str
-    message: str
-
-    def __str__(self) -> str:
-        return f"BKECluster {self.cluster}: {self.reason}: {self.message}"
-
-    def dump(self) -> Object:
-        said = {"outcome": self.outcome, "reason": self.reason, "message": self.message}
-        return self.cluster._asdict() | said
+async def clusters_in(client: Client, namespace: str) -> dict[Key, BKECluster]:
+    stored = await client.items(BKE_CLUSTERS, namespace)
+    return {key_of(each): BKECluster.model_validate(each) for each in stored}
 
 
-def rollout_of(cluster: BKECluster, only: Sequence[BKENode] = ()) -> Rollout | None:
-    """Return the cluster's rollout, unless it has none or the workers in `only` are through it."""
-    if cluster.status.observed_generation < cluster.metadata.generation:
-        message = "The operator has not seen its latest change yet."
-        return Rollout(cluster.key, Outcome.PENDING, "NotObserved", message)
-    if cluster.metadata.annotations.keys() & set(names.REQUESTS):
-        message = "The operator has not passed its annotation on to the workers yet."
-        return Rollout(cluster.key, Outcome.PENDING, "NotObserved", message)
-    state = _condition(cluster.status.conditions, "WorkersUpToDate")
-    if not state or state.status == "True":
-        return None
-    if only and all(_is_through(node, state) for node in only):
-        return None
-    return Rollout(cluster.key, _outcome(cluster, state.reason), state.reason, state.message)
+async def find(client: Client, namespace: str, name: str, *, or_last: bool = False) -> BKERollout:
+    """Return the rollout of this name; with none, the one under way, `or_last` that has ended."""
+    stored, where = await every(client, namespace), namespace and f" in namespace {namespace}"
+    found = [each for each in stored if (each.key.name == name if name else each.is_open)]
+    found = found or (stored[-1:] if or_last and not name else [])
+    if not found:
+        what = f"BKERollout {name}" if name else "rollout under way"
+        raise Error(f"there is no {what}{where}; `bke-operator rollout list` shows them all")
+    if len(found) > 1:
+        remedy = "choose with -n" if name else "name one"
+        raise Error(f"that may be any of {listed(str(each.key) for each in found)}; {remedy}")
+    return found[0]
 
 
-def _outcome(cluster: BKECluster, reason: str) -> Outcome:
-    if reason in _FAILED:
-        return Outcome.PENDING if names.RETRY in cluster.metadata.annotations else Outcome.FAILED
-    automatic = cluster.spec.update_policy == "Auto"
-    if reason in _UNDER_WAY or (automatic and reason in _UNDER_WAY_IF_AUTO):
-        return Outcome.PENDING
-    return Outcome.READY
+async def follow(
+    client: Client, rollout: BKERollout, until: Callable[[BKERollout], bool], seconds: float
+) -> BKERollout:
+    """Return a rollout as it is once something holds of it, or after these seconds."""
+    deadline = time.monotonic() + seconds
+    while not until(rollout) and time.monotonic() < deadline:
+        await asyncio.sleep(POLL_SECONDS)
+        if not (stored := await client.get(BKE_ROLLOUTS, rollout.key)):
+            raise Error(f"BKERollout {rollout.key} has been deleted")
+        rollout = BKERollout.model_validate(stored)
+    return rollout
 
 
-def _is_through(node: BKENode, rollout: Condition) -> bool:
-    """A verdict from before the rollout began may not have taken the change in yet."""
-    own = _condition(node.status.conditions, "UpToDate")
-    if not own or own.status != "True":
-        return False
-    return own.last_transition_time > rollout.last_transition_time
+async def pause(client: Client, rollout: BKERollout) -> BKERollout:
+    return await _change(client, _open(rollout), {"paused": True})
 
 
-def _condition(conditions: Sequence[Condition], kind: str) -> Condition | None:
-    return next((each for each in conditions if each.type == kind), None)
+async def resume(client: Client, rollout: BKERollout) -> BKERollout:
+    """Lift a pause; and let one go on that has been held for too long."""
+    if not (_open(rollout).spec.paused or rollout.record.stopped):
+        retry = remedies.command("rollout retry", rollout.key)
+        raise Error(f"{rollout.key} is not paused; to try again what has failed, run {retry}")
+    return await _change(client, rollout, {"paused": False}, {} if rollout.spec.paused else _RETRY)
+
+
+async def retry(client: Client, rollout: BKERollout) -> BKERollout:
+    """Try again what has failed; or take back what an automatic one that has ended holds back."""
+    if rollout.is_in_force and not rollout.is_open:
+        return await _change(client, rollout, {"cancelled": False, "skip": []})
+    return await _change(client, _open(rollout), {}, _RETRY)
+
+
+async def cancel(client: Client, rollout: BKERollout) -> BKERollout:
+    return await _change(client, _open(rollout), {"cancelled": True})
+
+
+async def skip(client: Client, rollout: BKERollout, workers: Sequence[str]) -> BKERollout:
+    """Leave workers out. One that is not part of it may be named too, to stop waiting for it."""
+    cluster = (await clusters_in(client, rollout.key.namespace)).get(rollout.cluster_key)
+    stops = cluster.status.stopped_changes if cluster else ()
+    known = rollout.named | {stop.worker for stop in stops}
+    for name in set(workers) - known:
+        stored = await client.get(BKE_NODES, rollout.key._replace(name=name))
+        if not (stored and BKENode.model_validate(stored).cluster_key == rollout.cluster_key):
+            see = remedies.command("rollout status", rollout.key)
+            raise Error(f"its cluster has no BKENode {name}; {see} names those that hold it up")
+    while True:
+        skipped = sorted({*_open(rollout).spec.skip, *workers})
+        version = {"resourceVersion": rollout.metadata.resource_version}
+        try:
+            return await _change(client, rollout, {"skip": skipped}, version)
+        except Conflict:
+            rollout = await find(client, *rollout.key)
+
+
+def _open(rollout: BKERollout) -> BKERollout:
+    if not rollout.is_open:
+        raise Error(f"{rollout.key} has ended. {rollout.status.message}")
+    return rollout
+
+
+async def _change(
+    client: Client, rollout: BKERollout, spec: Object, metadata: Object | None = None
+) -> BKERollout:
+    patch = {"metadata": {"uid": rollout.metadata.uid, **(metadata or {})}, "spec": spec}
+    return BKERollout.model_validate(await client.patch(BKE_ROLLOUTS, rollout.key, patch))

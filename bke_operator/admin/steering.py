@@ -1,23 +1,22 @@
-"""Asking for updates, reboots and patches, cancelling them, and telling what has come of them."""
+"""Finding workers, asking for updates, reboots and patches of them, and withdrawing that."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
+from bke_operator.admin import rollouts
 from bke_operator.admin.progress import Selection
 from bke_operator.admin.setup.connect import require_installation
-from bke_operator.api import names
+from bke_operator.api import rollout as api
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Purpose, Result
-from bke_operator.controllers.disruption.demand import REQUESTS
+from bke_operator.api.rollout import BKERollout, Workers
+from bke_operator.controllers.worker import asked
 from bke_operator.kube.client import Client
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, Resource
+from bke_operator.kube.resources import BKE_NODES
 from bke_operator.wording import listed
-
-_PASSING_ON_SECONDS = 120
-_TRIES = 3
 
 
 async def find(client: Client, chosen: Selection) -> list[BKENode]:
@@ -32,7 +31,7 @@ async def find(client: Client, chosen: Selection) -> list[BKENode]:
 
 
 async def find_to_change(client: Client, chosen: Selection) -> list[BKENode]:
-    """Without a namespace, what is chosen must lie in one: `--all` is not for every cluster."""
+    """Find workers in one namespace, so that `--all` is not for every cluster."""
     nodes = await find(client, chosen)
     if len(namespaces := {node.key.namespace for node in nodes}) > 1:
         raise Error(f"these BKENodes are in the namespaces {listed(namespaces)}; choose with -n")
@@ -41,75 +40,62 @@ async def find_to_change(client: Client, chosen: Selection) -> list[BKENode]:
     return nodes
 
 
-async def ask(client: Client, nodes: Sequence[BKENode], purpose: Purpose) -> None:
-    """Several are asked in one write to their BKECluster, so that none jumps the queue."""
-    annotation, by_cluster = REQUESTS[purpose], defaultdict[Key, list[BKENode]](list)
+async def ask(
+    client: Client, nodes: Sequence[BKENode], purpose: Purpose, *, are_all: bool
+) -> list[BKERollout]:
+    """Create a rollout in each cluster of these workers."""
+    by_cluster = defaultdict[Key, list[str]](list)
     for node in nodes:
-        by_cluster[node.cluster_key].append(node)
-    for cluster, (first, *more) in by_cluster.items():
-        if not more:
-            await _annotate(client, BKE_NODES, first.key, {annotation: ""})
-            continue
-        await _until_passed_on(client, cluster, annotation)
-        addresses = ",".join(node.spec.ip for node in (first, *more))
-        await _annotate(client, BKE_CLUSTERS, cluster, {annotation: addresses})
-        await _until_passed_on(client, cluster, annotation)
+        by_cluster[node.cluster_key].append(node.key.name)
+    manifests = [
+        api.manifest(cluster, purpose, workers)
+        for cluster, named in by_cluster.items()
+        for workers in ([Workers(all=True)] if are_all else api.naming(named))
+    ]
+    return [BKERollout.model_validate(await client.create(each)) for each in manifests]
 
 
-async def cancel(client: Client, nodes: Sequence[BKENode]) -> list[BKENode]:
-    """Returns those that had a request."""
-    asked = [node for node in nodes if any(stands(node, purpose) for purpose in REQUESTS)]
-    cancelled = dict.fromkeys(REQUESTS.values(), "cancel")
-    await asyncio.gather(*(_annotate(client, BKE_NODES, node.key, cancelled) for node in asked))
-    return asked
+async def cancel(client: Client, nodes: Sequence[BKENode]) -> dict[Key, list[BKERollout]]:
+    """Withdraw what these workers have been asked for. Return the requests that each had."""
+    namespace = nodes[0].key.namespace
+    clusters = await rollouts.clusters_in(client, namespace)
+    requests = [r for r in await rollouts.every(client, namespace) if not r.record.automatic]
+    found = {}
+    for node in nodes:
+        own = [
+            each
+            for each in requests
+            if each.is_open
+            and each.cluster_key == node.cluster_key
+            and asked.selects(each, node, clusters.get(node.cluster_key))
+            and _is_open(node, each)
+        ]
+        if own or any(asked.awaits_rollout(node, purpose) for purpose in asked.ANNOTATIONS):
+            found[node.key] = own
+    patch = {"metadata": {"annotations": dict.fromkeys(asked.ANNOTATIONS.values(), "cancel")}}
+    await asyncio.gather(*(client.patch(BKE_NODES, key, patch) for key in found))
+    return found
 
 
-def stands(node: BKENode, purpose: Purpose) -> bool:
-    """Whether a request, or its cancel, has yet to be carried out."""
-    return purpose in node.record.requests or REQUESTS[purpose] in node.metadata.annotations
-
-
-def is_busy(node: BKENode) -> bool:
-    """Whether it has a request, or is still out of service for such work."""
+def after_cancel(node: BKENode | None, requests: Sequence[BKERollout]) -> str | None:
+    """Say why a cancel came too late; nothing if it worked, and None until that is known."""
+    if not node:
+        return ""
+    if any(asked.is_cancelled(node, purpose) for purpose in asked.ANNOTATIONS):
+        return None
     disruption = node.record.disruption
-    is_out = bool(disruption and disruption.purpose in REQUESTS)
-    return is_out or any(stands(node, purpose) for purpose in REQUESTS)
+    for rollout in requests:
+        verdict = node.record.verdicts.get(rollout.id)
+        if verdict and verdict.result in (Result.CANCELLED, Result.SKIPPED):
+            continue
+        if verdict or (disruption and rollout.id in (disruption.rollouts or ())):
+            work = rollout.spec.operation.lower()
+            return f"too late: its {work} has reached the host, and is carried through"
+    operations = {each.spec.operation for each in requests}
+    return None if disruption and disruption.purpose in operations else ""
 
 
-def verdict(before: BKENode, node: BKENode | None, purpose: Purpose) -> str | None:
-    """Why the request has come to nothing; empty if it is done, and None while it is under way."""
-    if not node or node.metadata.uid != before.metadata.uid:
-        return "it has been deleted"
-    status, record = node.status, node.record
-    last = record.past.last if record.past.last != before.record.past.last else None
-    if record.disruption and status.last_failure and status.retry_count >= _TRIES:
-        return status.message
-    if record.disruption and record.disruption.purpose is purpose:
-        return None
-    if last and last not in status.history:  # its status is about to follow
-        return None
-    new = [e for e in status.history if e.operation == purpose and e not in before.status.history]
-    if new and new[-1].result not in (Result.SUCCEEDED, Result.UNCHANGED):
-        return f"{new[-1].result}: {new[-1].message}"
-    if stands(node, purpose):
-        return None
-    return (
-        ""
-        if new
-        else f"it was cancelled or dropped; `kubectl describe bn {node.key.name}` says why"
-    )
-
-
-async def _annotate(client: Client, kind: Resource, key: Key, annotations: dict[str, str]) -> None:
-    await client.patch(kind, key, {"metadata": {"annotations": annotations}})
-
-
-async def _until_passed_on(client: Client, cluster: Key, annotation: str) -> None:
-    for _ in range(_PASSING_ON_SECONDS * 5):
-        if not (metadata := await client.get_metadata(BKE_CLUSTERS, cluster)):
-            raise Error(f"there is no BKECluster {cluster}")
-        if annotation not in metadata.get("annotations", {}):
-            return
-        await asyncio.sleep(0.2)
-    remedy = f"see whether it runs in {names.SYSTEM_NAMESPACE}, or remove that annotation"
-    raise Error(f"the operator has not read {annotation} on BKECluster {cluster}; {remedy}")
+def _is_open(node: BKENode, rollout: BKERollout) -> bool:
+    verdict, disruption = node.record.verdicts.get(rollout.id), node.record.disruption
+    is_at_it = disruption and rollout.id in (disruption.rollouts or ())
+    return bool(not verdict or verdict.result.is_failure or is_at_it)

@@ -7,7 +7,7 @@ from collections.abc import Awaitable, Callable
 from bke_operator.api.errors import Error
 from bke_operator.kube.client import ApiError
 
-_POLL_SECONDS = 0.25
+POLL_SECONDS = 0.25
 
 
 async def wait_until(goal: str, obstacle: Callable[[], Awaitable[str]], seconds: float) -> None:
@@ -24,4 +24,4 @@ async def wait_until(goal: str, obstacle: Callable[[], Awaitable[str]], seconds:
             return
         if time.monotonic() >= deadline:
             raise Error(f"waited {seconds:g} s for {goal}: {cause}")
-        await asyncio.sleep(_POLL_SECONDS)
+        await asyncio.sleep(POLL_SECONDS)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from bke_operator.admission import field_rules, rollout_rules
+from bke_operator.admission import field_rules, staging_rules
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import upkeep, versions
 from bke_operator.api.base import SecretRef
@@ -43,7 +43,7 @@ def problems(spec: ClusterSpec) -> Iterator[Problem]:
             yield Problem(field, "is not a SHA-256 digest", "give the 64 digits of sha256sum")
     yield from _networks(spec)
     yield from _upkeep(spec)
-    yield from rollout_rules.problems(spec)
+    yield from staging_rules.problems(spec)
     yield from _places(spec)
     yield from _secrets(spec)
     yield from field_rules.spec_size(spec)

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
 from bke_operator import tables
-from bke_operator.admission import field_rules, rollout_rules
+from bke_operator.admission import field_rules, staging_rules
 from bke_operator.admission.kubelet_fields import KUBELET_FIELDS
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import names
@@ -50,7 +50,7 @@ def problems(profile: BKEHostProfile) -> Iterator[Problem]:
     if too_large := list(_sizes(spec)):
         yield from too_large
         return
-    yield from rollout_rules.selector("spec.nodeSelector", spec.node_selector)
+    yield from staging_rules.selector("spec.nodeSelector", spec.node_selector)
     yield from _sysctls(spec)
     yield from _names("spec.kernelModules", spec.kernel_modules, _WORD, "iscsi_tcp")
     yield from _names("spec.packages", spec.packages, r"[A-Za-z0-9]([-+.\w]*[+\w])?", "open-iscsi")

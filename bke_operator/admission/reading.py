@@ -6,7 +6,13 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from bke_operator.admission import cluster_rules, node_rules, pool_rules, profile_rules
+from bke_operator.admission import (
+    cluster_rules,
+    node_rules,
+    pool_rules,
+    profile_rules,
+    rollout_rules,
+)
 from bke_operator.admission.defaults import normalise
 from bke_operator.admission.problems import Denied, Problem, from_validation
 from bke_operator.api.base import Object
@@ -14,6 +20,7 @@ from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
+from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import Provisioning
 
 
@@ -68,6 +75,21 @@ def read_profile(obj: Object) -> tuple[BKEHostProfile, list[Problem]]:
     except ValidationError as error:
         raise Denied(from_validation(error)) from None
     return profile, list(profile_rules.problems(profile))
+
+
+def read_rollout(
+    obj: Object, old: Object | None = None
+) -> tuple[BKERollout, BKERollout | None, list[Problem]]:
+    """Return the rollout, the one that it replaces, and its problems."""
+
+    def parse(given: Object) -> BKERollout:
+        return BKERollout.model_validate({n: _part(given, n) for n in ("metadata", "spec")})
+
+    try:
+        rollout, before = parse(obj), parse(old) if old else None
+    except ValidationError as error:
+        raise Denied(from_validation(error)) from None
+    return rollout, before, list(rollout_rules.problems(rollout, before))
 
 
 def parse_pool(obj: Object) -> BKENodePool:

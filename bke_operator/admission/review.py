@@ -2,8 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 
-from bke_operator.admission import cluster_rules, deletion, node_rules, passwords, pool_rules
+from bke_operator.admission import (
+    cluster_rules,
+    deletion,
+    node_rules,
+    passwords,
+    pool_rules,
+    signing,
+)
 from bke_operator.admission.defaults import normalise
 from bke_operator.admission.flux import keeping_protections
 from bke_operator.admission.problems import Denied, Problem, shown
@@ -14,6 +22,7 @@ from bke_operator.admission.reading import (
     read_node,
     read_pool,
     read_profile,
+    read_rollout,
 )
 from bke_operator.api import names
 from bke_operator.api.base import Key, Kubelet, Object, key_of
@@ -150,6 +159,25 @@ class Admission:
         mixes = {select(every, node, cluster.spec) for node in self.inventory.workers(cluster.key)}
         conflicts = (each for mix in mixes for each in profiles.merge(mix).conflicts.items())
         request.warnings.extend({text for pair, text in conflicts if profile.key.name in pair})
+
+    async def default_rollout(self, request: Request) -> Object:
+        """Judge a BKERollout, and note who has created or steered it."""
+        if request.user == self.operator_user:
+            return {}
+        rollout, old, problems = read_rollout(request.new, request.old)
+        if problems:
+            raise Denied(problems)
+        if not self.inventory.clusters.get(rollout.cluster_key):
+            request.warnings.append(f"BKECluster {rollout.cluster_key} does not exist")
+        record = signing.of_rollout(rollout, old, request.user, datetime.now(UTC))
+        return {"metadata": {"annotations": {names.NODE_RECORD: str(record)}}}
+
+    async def sign(self, request: Request) -> Object:
+        """Note who has set an annotation that asks for work, or that overrides a wait."""
+        if request.user == self.operator_user:
+            return {}
+        annotations = signing.of_annotations(request.new, request.old or {}, request.user)
+        return {"metadata": {"annotations": annotations}} if annotations else {}
 
     async def validate_scale(self, request: Request) -> None:
         """`kubectl scale` sends a Scale in place of the pool."""

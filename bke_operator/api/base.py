@@ -64,6 +64,7 @@ class OpenModel(Model):
 
 class Metadata(Model):
     name: str = ""
+    generate_name: str = ""
     namespace: str = ""
     uid: str = ""
     resource_version: str = ""
@@ -86,6 +87,10 @@ class Metadata(Model):
     def flag(self, annotation: str) -> bool:
         """Whether a switch is on. Admission denies a value that is neither on nor off."""
         return self.annotations.get(annotation, "false").strip().lower() in names.ON
+
+    def signer(self, annotation: str) -> str:
+        """Return the user who set an annotation. Admission cannot tell while it is down."""
+        return self.annotations.get(names.SIGNATURES[annotation], "an unknown user")[:253]
 
 
 class ClusterMember(Model):

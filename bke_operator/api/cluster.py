@@ -19,7 +19,7 @@ from bke_operator.api.base import (
     SecretRef,
     fingerprint,
 )
-from bke_operator.api.rollout import CanaryStatus, Rollout, amount
+from bke_operator.api.staging import CanaryStatus, RolloutSettings, amount
 from bke_operator.api.upkeep import Drain, Repair, StoppedChange, Window
 
 _SERVICES = "10.96.0.0/16"
@@ -282,7 +282,7 @@ class ClusterSpec(OpenModel):
     """No rollout or maintenance begins on a further worker while this many are down, out of service
     or leaving. A worker that is down stops counting once it is paused or put into maintenance. Give
     a number, or a percentage, which is rounded down and is at least one. Default 1."""
-    rollout: Rollout = Rollout()
+    rollout: RolloutSettings = RolloutSettings()
     """How upgrades, updates, reboots and patches go through the workers."""
     min_ready_seconds: Annotated[int, Field(ge=0, le=86400)] = 0
     """How long a worker must have been Ready before it no longer counts against maxUnavailable."""
@@ -343,8 +343,8 @@ class ClusterStatus(OpenModel):
 
     cluster_status: str = ""
     """Ready, Initializing, ScalingWorkerNodesUp, WorkerScalingUpFailed, ScalingWorkerNodesDown,
-    WorkerScalingDownFailed, Upgrading, UpgradeFailed, Rebooting, Patching, Unhealthy or
-    Paused."""
+    WorkerScalingDownFailed, Upgrading, UpgradeFailed, Updating, UpdateFailed, Patching,
+    PatchFailed, Rebooting, Unhealthy or Paused."""
     phase: str = ""
     """The same, in the words of BKE's phases."""
     cluster_health_state: str = ""
@@ -362,12 +362,17 @@ class ClusterStatus(OpenModel):
     canaries: tuple[CanaryStatus, ...] = ()
     """How far the canary of each rollout has come."""
     profiles: str = ""
-    """A digest of its BKEHostProfiles. When it changes, an update is another rollout."""
+    """A digest of its BKEHostProfiles. When it changes, an update gets another canary."""
     conditions: tuple[Condition, ...] = ()
     """Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker waits for its
     turn; RightsGranted while the kubeconfig lacks a right."""
     observed_generation: int = 0
     """The generation of the spec that this status is about."""
+
+    def canary(self, operation: str, inputs: str) -> CanaryStatus | None:
+        """Return this change's canary, or None if the stored one is about an earlier change."""
+        found = (each for each in self.canaries if each.operation == operation)
+        return next((each for each in found if each.inputs == inputs), None)
 
 
 class BKECluster(Model):

@@ -26,6 +26,9 @@ DEFAULT_POOL_WEBHOOK = "default-bkenodepool"
 VALIDATE_POOL_WEBHOOK = "validate-bkenodepool"
 SCALE_POOL_WEBHOOK = "scale-bkenodepool"
 VALIDATE_PROFILE_WEBHOOK = "validate-bkehostprofile"
+DEFAULT_ROLLOUT_WEBHOOK = "default-bkerollout"
+SIGN_NODE_WEBHOOK = "sign-bkenode"
+SIGN_CLUSTER_WEBHOOK = "sign-bkecluster"
 PREVIEW_DELETION_WEBHOOK = "preview-bkenode-deletion"
 
 # Set by users.
@@ -49,6 +52,9 @@ ON = ("true", "yes", "y", "on", "1", "t", "enabled", "")
 OFF = ("false", "no", "n", "off", "0", "f", "disabled")
 CANCEL = ("cancel", *OFF)  # as the value of a request
 
+# Set by admission beside each of these annotations: the user who gave it.
+SIGNATURES = {name: f"{name}-by" for name in (RETRY, *REQUESTS, FORCE_DRAIN, ABANDON_HOST, FENCE)}
+
 # Set by the operator on a BKENode. Pins are annotations so that a restore keeps them.
 FINALIZER = f"{GROUP}/worker"
 PIN_PROVISIONER = f"{GROUP}/pinned-provisioner"
@@ -58,7 +64,7 @@ PIN_BASTION_KEY = f"{GROUP}/pinned-bastion-key"
 PIN_NODE = f"{GROUP}/pinned-node"
 PIN_ADOPTED = f"{GROUP}/pinned-adopted"
 PINS = (PIN_PROVISIONER, PIN_CLUSTER, PIN_HOST_KEY, PIN_BASTION_KEY, PIN_NODE, PIN_ADOPTED)
-NODE_RECORD = f"{GROUP}/record"  # a pool has one too
+NODE_RECORD = f"{GROUP}/record"  # a pool and a rollout have one too
 
 # Set by a pool on its BKENodes. Their Nodes get the label too.
 POOL_LABEL = f"{GROUP}/pool"

@@ -17,7 +17,7 @@ from bke_operator.api.base import (
 )
 from bke_operator.api.power import NodePower
 from bke_operator.api.record import Record, parse
-from bke_operator.api.rollout import HistoryEntry
+from bke_operator.api.staging import HistoryEntry
 from bke_operator.api.states import Provisioning
 from bke_operator.api.upkeep import Evidence, HostStatus
 

@@ -12,7 +12,7 @@ from bke_operator.api.base import (
     Model,
     fingerprint,
 )
-from bke_operator.api.rollout import Selector
+from bke_operator.api.staging import Selector
 
 Impact = Literal["None", "Drain", "Reboot"]
 

@@ -1,8 +1,8 @@
 """What the operator has done to a worker, and is doing to it.
 
 It is kept in an annotation of the BKENode: there it outlives a restore, and no kubelet can write
-it. Format 3 is `Record` as JSON. Format 2 is read by `record_v2.py`, and format 1, which was on the
-Node, by `controllers/node/migration.py`.
+it. Format 4 is `Record` as JSON. Formats 3 and 2 are read by `record_v3.py` and `record_v2.py`, and
+format 1, which was on the Node, by `controllers/node/migration.py`.
 """
 
 import json
@@ -14,10 +14,10 @@ from typing import Any, NamedTuple
 
 from pydantic import ConfigDict, TypeAdapter, with_config
 
-from bke_operator.api import record_v2
-from bke_operator.api.rollout import HistoryEntry
+from bke_operator.api import record_v2, record_v3
+from bke_operator.api.staging import HistoryEntry
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Purpose(StrEnum):
@@ -33,46 +33,38 @@ class Purpose(StrEnum):
     REMOVE = "Remove"
 
 
-# These go in groups, behind canary and gates.
-ROLLING = (Purpose.UPDATE, Purpose.UPGRADE, Purpose.REBOOT, Purpose.PATCH)
-REQUESTED = (Purpose.UPDATE, Purpose.REBOOT, Purpose.PATCH)  # by an annotation
-STOPPABLE = (Purpose.UPDATE, Purpose.UPGRADE, Purpose.PATCH)
-
-
 class Result(StrEnum):
+    """What has come of an operation on one worker."""
+
     SUCCEEDED = "Succeeded"
-    UNCHANGED = "Unchanged"
+    UNCHANGED = "Unchanged"  # it was seen to need nothing
+    REFUSED = "Refused"  # it needs the change, and cannot get it
     ROLLED_BACK = "RolledBack"
     GIVEN_BACK = "GivenBack"
     CANCELLED = "Cancelled"
+    SKIPPED = "Skipped"
     FAILED = "Failed"
 
+    @property
+    def is_success(self) -> bool:
+        return self in (Result.SUCCEEDED, Result.UNCHANGED)
 
-class Phase(StrEnum):
-    """How far a disruption has come. `controllers/disruption/state.py` has the legal moves."""
-
-    GRANTED = "Granted"  # it may begin, and nothing has been touched
-    DRAINING = "Draining"  # its Pods may be leaving; its host is as it was
-    DRAINED = "Drained"  # it rests in maintenance
-    CHANGING = "Changing"  # its host is being changed, so a cancel comes too late
-    VERIFYING = "Verifying"  # it is back in service, and the change can still be undone
-    ROLLING_BACK = "RollingBack"
-    RESET = "Reset"  # its host is clean, and may have been switched off
-    RECOVERING = "Recovering"  # it is back in service, and its workloads may not be yet
+    @property
+    def is_failure(self) -> bool:
+        """Whether it waits for a person."""
+        return not self.is_success and self not in (Result.CANCELLED, Result.SKIPPED)
 
 
-_ALWAYS = {Phase.GRANTED, Phase.DRAINING, Phase.RECOVERING}
-_UNDOABLE = {*_ALWAYS, Phase.CHANGING, Phase.VERIFYING, Phase.ROLLING_BACK}
-_PHASES = {
-    Purpose.UPGRADE: _UNDOABLE,
-    Purpose.UPDATE: _UNDOABLE,
-    Purpose.REBOOT: {*_ALWAYS, Phase.CHANGING},
-    Purpose.PATCH: {*_ALWAYS, Phase.CHANGING},
-    Purpose.REPAIR: {*_ALWAYS, Phase.CHANGING},
-    Purpose.MAINTENANCE: {*_ALWAYS, Phase.DRAINED},
-    Purpose.TAINT: {*_ALWAYS, Phase.CHANGING},
-    Purpose.REMOVE: {*_ALWAYS, Phase.CHANGING, Phase.RESET},
-}
+class Stage(StrEnum):
+    """How far a disruption has come. `controllers/engine/runner.py` moves it on."""
+
+    PREPARE = "Prepare"  # it still serves, and nothing has been touched
+    TAKE_OUT = "TakeOut"  # its Pods may be leaving; its host is as it was
+    HOLD = "Hold"  # it rests out of service, for as long as that is wanted
+    CHANGE = "Change"  # its host is being changed, so a cancel comes too late
+    VERIFY = "Verify"  # the change is made, and is being judged
+    UNDO = "Undo"
+    SETTLE = "Settle"  # the result is known, and its workloads may not be back yet
 
 
 class Owner(NamedTuple):
@@ -117,23 +109,31 @@ class Switching(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Disruption:
+    """One operation on this worker: its stage, and what its steps have noted before they acted."""
+
     purpose: Purpose
-    phase: Phase
+    stage: Stage
+    entry: HistoryEntry | None = None  # for its history, as far as that is known
+    granted_at: datetime | None = None
+    prepared: bool = False  # others have overtaken it meanwhile, and it waits for its turn
+    waiting: dict[str, datetime] = field(default_factory=dict)  # since when, by the step's name
+    blocked: bool = False  # it has come to wait for something that a person may have to mend
+    rollouts: tuple[str, ...] | None = None  # those that it answers, once that is settled
+    interrupted: "Disruption | None" = None  # the work that goes on when this has ended
+
+    drains: bool = False
     cordoned: str = ""  # the UID of the Node, if its cordon is ours
     baseline: Baseline | None = None  # empty once the workloads are back
-    blocked: bool = False  # it has come to wait for something that a person may have to mend
-    was_down: bool = False  # so a maintenance could not finish its drain
-    boot_id: str = ""  # before the reboot
+    surged: tuple[Owner, ...] = ()  # the Deployments that may have a second replica of ours
+    was_down: bool = False  # so its drain could not finish
     version: str = ""  # of the kubelet that is being put in place
     settings: dict[str, str] = field(default_factory=dict)  # likewise; see HostRecord.applied
-    surged: tuple[Owner, ...] = ()  # the Deployments that may have a second replica of ours
+    cut_short: int = 0  # how often that change has been interrupted and undone
+    boot_id: str = ""  # before the reboot
+    reboot_sent: bool = False
     step: str = ""  # of a repair
     switching: Switching | None = None
-    entry: HistoryEntry | None = None  # for its history, as far as that is known
-
-    def __post_init__(self) -> None:
-        if self.phase not in _PHASES[self.purpose]:
-            raise ValueError(f"a disruption for {self.purpose} has no phase {self.phase}")
+    resets: bool = False  # our marker was on the host, so it is ours to switch off
 
     @property
     def may_be_off(self) -> bool:
@@ -142,7 +142,7 @@ class Disruption:
 
     @property
     def can_be_cancelled(self) -> bool:
-        return self.phase in (Phase.GRANTED, Phase.DRAINING, Phase.DRAINED)
+        return self.stage in (Stage.PREPARE, Stage.TAKE_OUT, Stage.HOLD)
 
 
 @dataclass(frozen=True, slots=True)
@@ -151,7 +151,8 @@ class Stop:
 
     purpose: Purpose
     inputs: str  # a digest of the settings or the version
-    rolled_back: str = ""  # why, once it has been given up. Then this worker does not try again
+    cause: str = ""  # once it has been given up. Then this worker does not try again by itself
+    rollouts: tuple[str, ...] = ()  # those in which it failed
 
 
 @dataclass(frozen=True, slots=True)
@@ -161,6 +162,15 @@ class Delay:
     purpose: Purpose
     cause: str
     until: datetime | None = None  # None: until a person acts
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """This worker's answer to one rollout."""
+
+    purpose: Purpose
+    result: Result
+    cause: str = ""  # unless it is a success
 
 
 class Removal(StrEnum):
@@ -191,16 +201,11 @@ class HostRecord:
 
 @dataclass(frozen=True, slots=True)
 class Requests:
-    """What people have asked for, and have yet to get."""
+    """What is wanted of this worker alone. Updates, patches and reboots are BKERollouts."""
 
-    update: bool = False
-    reboot: bool = False
-    patch: bool = False
     probe: bool = False  # by a retry that had no failure to repeat
     removal: Removal | None = None
-
-    def __contains__(self, purpose: Purpose) -> bool:
-        return purpose in REQUESTED and getattr(self, purpose.lower())
+    inherited: tuple[Purpose, ...] = ()  # from format 3, until a BKERollout has been made of them
 
 
 @dataclass(frozen=True, slots=True)
@@ -209,6 +214,7 @@ class Past:
     rebooted: datetime | None = None
     repairs: int = 0  # the steps tried so far
     last: HistoryEntry | None = None  # of its last disruption, for the status to take over
+    overrides: tuple[HistoryEntry, ...] = ()  # the last few, likewise
 
 
 @with_config(ConfigDict(extra="forbid"))
@@ -219,14 +225,26 @@ class Record:
     host: HostRecord = field(default=HostRecord())
     requests: Requests = Requests()
     disruption: Disruption | None = None
-    stop: Stop | None = None
-    delay: Delay | None = None
+    stops: tuple[Stop, ...] = ()  # at most one for each purpose
+    delays: tuple[Delay, ...] = ()  # likewise
+    verdicts: dict[str, Verdict] = field(default_factory=dict)  # by the rollout's id
     past: Past = Past()
     fenced: str = ""  # the boot id of its Node when we marked that out of service
 
     def __str__(self) -> str:
         parts = _JSON.dump_python(self, mode="json", exclude_defaults=True)
         return json.dumps({"format": FORMAT, **parts}, separators=(",", ":"))
+
+    def stop(self, purpose: Purpose) -> Stop | None:
+        return next((each for each in self.stops if each.purpose is purpose), None)
+
+    def with_stop(self, purpose: Purpose, stop: Stop | None) -> "Record":
+        others = (each for each in self.stops if each.purpose is not purpose)
+        return replace(self, stops=(*others, *filter(None, [stop])))
+
+    def with_delay(self, purpose: Purpose, delay: Delay | None) -> "Record":
+        others = (each for each in self.delays if each.purpose is not purpose)
+        return replace(self, delays=(*others, *filter(None, [delay])))
 
     def with_host(self, **changes: Any) -> "Record":
         return replace(self, host=replace(self.host, **changes))
@@ -248,13 +266,18 @@ _ANY_FORMAT = TypeAdapter(dict[str, Any])
 
 @lru_cache(maxsize=4096)  # most workers of a cluster have the same
 def parse(text: str) -> Record:
-    """Raises ValueError for one that is damaged, or from a later release."""
+    """Read a record of any format. Raise ValueError if it is damaged, or from a later release."""
     stored = _ANY_FORMAT.validate_json(text)
-    match stored.pop("format", FORMAT):
-        case 2:
-            stored = record_v2.as_format_3(stored)
-        case later if later != FORMAT:
-            raise ValueError(f"the record has format {later!r}, which this release does not know")
+    try:
+        match stored.pop("format", FORMAT):
+            case 2:
+                stored = record_v3.as_format_4(record_v2.as_format_3(stored))
+            case 3:
+                stored = record_v3.as_format_4(stored)
+            case later if later != FORMAT:
+                raise ValueError(f"the record has format {later!r}, which this release cannot read")
+    except (LookupError, TypeError, AttributeError) as error:
+        raise ValueError("the record is damaged") from error
     return _JSON.validate_python(stored)
 
 

@@ -1,4 +1,4 @@
-"""Reading format 2 of a BKENode's record. It is stored as format 3 when it next changes."""
+"""Reading format 2 of a BKENode's record. It is read on as format 3."""
 
 from bke_operator.api.base import Model, Object
 

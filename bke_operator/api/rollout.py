@@ -1,135 +1,212 @@
-"""The parts of the API that stage a rollout, steer its drains, and look back on it."""
+"""BKERollout: one operation on its way through some of a cluster's workers."""
 
-import re
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import cached_property
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from bke_operator.api.base import Model
+from bke_operator.api import names
+from bke_operator.api.base import ClusterMember, Condition, Key, Model, Object
+from bke_operator.api.staging import CanaryStatus, Selector
 
-HISTORY_LENGTH = 20
-
-
-def amount(text: str, whole: int) -> float | None:
-    """A number, or a share of `whole` such as 10%. None if it is neither."""
-    if not (match := re.fullmatch(r"([0-9]{1,6}) ?(%?)", text.strip())):
-        return None
-    return int(match[1]) * whole / 100 if match[2] else int(match[1])
+MAX_NAMES = 5000
+_Names = Annotated[tuple[Annotated[str, Field(max_length=253)], ...], Field(max_length=MAX_NAMES)]
 
 
-class Requirement(Model):
-    """A condition on one label."""
-
-    key: str
-    """The label's key."""
-    operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    """In, NotIn, Exists or DoesNotExist."""
-    values: tuple[str, ...] = ()
-    """The values, for the operators In and NotIn."""
+class Phase(StrEnum):
+    PROGRESSING = "Progressing"
+    PAUSED = "Paused"
+    STOPPED = "Stopped"
+    SUCCEEDED = "Succeeded"
+    CANCELLED = "Cancelled"
 
 
-class Selector(Model):
-    """A label selector. An empty one selects all."""
+class Workers(Model):
+    """The workers, among those that exist when the rollout is created. Give one of the three."""
 
-    match_labels: dict[str, str] = Field(default_factory=dict)
-    """Labels that must be there."""
-    match_expressions: tuple[Requirement, ...] = ()
-    """Further conditions."""
-
-
-class Canary(Model):
-    """The workers that get a change first, while all others wait."""
-
-    count: Annotated[int, Field(ge=1, le=1000)] = 1
-    """How many workers go first, unless the selector picks some. Default 1."""
+    all: bool = False
+    """Every worker of the cluster."""
+    names: _Names = ()
+    """The names of BKENodes."""
     selector: Selector | None = None
-    """Picks them by the labels of their Nodes and BKENodes."""
-    soak_seconds: Annotated[int, Field(ge=0, le=30 * 86400)] = 0
-    """How long they must then stay Ready before any other worker begins."""
+    """Picks them by the labels of their BKENodes, and by those that the specs give their Nodes."""
 
 
-class Prometheus(Model):
-    """A gate that is open while a Prometheus query returns nothing."""
+class RolloutSpec(Model):
+    """What is to be done, to which workers, and what a person has said of it since."""
 
-    url: str
-    """The server, as the operator reaches it."""
-    query: str
-    """A PromQL query. The gate is open while it returns nothing."""
-
-
-class Gate(Model):
-    """What must hold before each worker, and after it: an expression or a Prometheus query."""
-
-    api_version: str = ""
-    """The API version of the object in the workload cluster that the expression is about."""
-    kind: str = ""
-    """That object's kind."""
-    namespace: str = ""
-    """Its namespace, if its kind has them."""
-    name: str = ""
-    """Its name. Without one, the expression must be true of every object of the kind."""
-    expression: str = ""
-    """A CEL expression that must be true. The object is available as self."""
-    prometheus: Prometheus | None = None
-    """A gate that is open while a Prometheus query returns nothing."""
+    operation: Literal["Update", "Upgrade", "Patch", "Reboot"]
+    """Update, Patch or Reboot. Only the operator creates an Upgrade. Immutable."""
+    workers: Workers
+    """The workers. Immutable."""
+    paused: bool = False
+    """Hold this rollout. A worker whose host is being changed is finished first."""
+    skip: _Names = ()
+    """BKENodes that the rollout leaves out, and no longer waits for."""
+    cancelled: bool = False
+    """End this rollout. A worker whose host is being changed is finished first."""
 
 
-class Rollout(Model):
-    """How upgrades, updates, reboots and patches go through the workers."""
+class Counts(Model):
+    """How many of the rollout's workers have come how far."""
 
-    group_by: str = "topology.kubernetes.io/zone"
-    """A label of the Nodes. One group is finished before the next begins. By default the zone;
-    empty for no groups."""
-    canary: Canary | None = None
-    """The workers that get a change first, while all others wait."""
-    gates: tuple[Gate, ...] = ()
-    """Conditions that must all be true before each worker, and after it."""
-
-
-class DrainRule(Model):
-    """What a drain does about some Pods, in place of evicting them at once."""
-
-    pod_selector: Selector | None = None
-    """The Pods, by their labels."""
-    namespaces: tuple[str, ...] = ()
-    """Their namespaces. By default, all."""
-    action: Literal["Wait", "Skip", "Last", "Surge"]
-    """Wait for the Pod to finish; Skip it; evict it Last; or, with Surge, first start another
-    replica of its Deployment elsewhere, if that has only one."""
+    total: int = 0
+    """All of them."""
+    done: int = 0
+    """Those that have the change, or needed none."""
+    active: int = 0
+    """Those that are being worked on."""
+    waiting: int = 0
+    """Those whose turn has not come."""
+    failed: int = 0
+    """Those that wait for a person."""
+    skipped: int = 0
+    """Those that are left out."""
+    cancelled: int = 0
+    """Those for which the request was withdrawn."""
 
 
-class CanaryStatus(Model):
-    """How far the canary of a rollout has come."""
+class WorkerException(Model):
+    """A worker that is not simply done, at work, or waiting for its turn."""
 
-    operation: str
-    """Upgrade, Update, Reboot or Patch."""
-    inputs: str = ""
-    """A digest of the version or the settings. Another change gets another canary."""
-    since: str
-    """When the rollout began."""
-    pending: tuple[str, ...] = ()
-    """The BKENodes that go first."""
-    done: tuple[str, ...] = ()
-    """Those that have the change."""
-    soak_until: str = ""
-    """When the others may begin."""
-
-
-class HistoryEntry(Model):
-    """An operation that has ended."""
-
-    operation: str
-    """Join, Upgrade, Update, Reboot, Patch, Repair, Maintenance, Taint or Remove."""
-    reason: str = ""
-    """Why: Created, Requested, SpecChanged, Drift, RebootRequired, PatchPolicy, NotReady,
-    Unhealthy or Deleted."""
-    started_at: str = ""
-    """When it began."""
-    seconds: int = 0
-    """How long it took."""
-    result: str = ""
-    """Succeeded, Unchanged, RolledBack, GivenBack, Cancelled or Failed."""
+    worker: str
+    """The BKENode."""
+    state: str
+    """Failed, Active, Waiting, Skipped or Cancelled."""
     message: str = ""
-    """What came of it."""
-    packages: tuple[str, ...] = ()
-    """Of a patch: the first 100 packages, each with its version before and after."""
+    """The cause."""
+
+
+class Override(Model):
+    """Something that a person has said to the rollout."""
+
+    action: Literal["Pause", "Resume", "Skip", "Retry", "Cancel", "Restore"]
+    """Pause, Resume, Skip, Retry, Cancel or Restore."""
+    workers: tuple[str, ...] = ()
+    """The BKENodes that were skipped."""
+    by: str
+    """The user."""
+    at: str
+    """When."""
+
+
+class RolloutStatus(Model):
+    """What the operator last saw."""
+
+    phase: str = ""
+    """Progressing, Paused, Stopped, Succeeded or Cancelled. The last two are final."""
+    message: str = ""
+    """What is happening; or what has stopped it, and the commands that let it go on."""
+    requested_by: str = ""
+    """The user who asked for it, or the policy that did."""
+    progress: str = ""
+    """The workers that are done, and all of them, as in 3/10."""
+    workers: Counts = Counts()
+    """How many workers have come how far."""
+    active: tuple[str, ...] = ()
+    """The first 20 BKENodes that are being worked on."""
+    exceptions: tuple[WorkerException, ...] = ()
+    """The first 20 workers that have failed, are held up, or are left out."""
+    canary: CanaryStatus | None = None
+    """How far its canary has come."""
+    overrides: tuple[Override, ...] = ()
+    """The last 50 pauses, resumes, skips, retries and cancels, with who gave them."""
+    held_since: str = ""
+    """Since when a failed change, or a worker that is down, has kept it from going on."""
+    finished_at: str = ""
+    """When it succeeded or was cancelled."""
+    inputs: str = ""
+    """A digest of the version, the settings or the policy that an automatic rollout is for."""
+    conditions: tuple[Condition, ...] = ()
+    """Ready, Reconciling and Stalled."""
+    observed_generation: int = 0
+    """The generation of the spec that this status is about."""
+
+
+class RolloutRecord(Model):
+    """Who asked for a rollout, and who has steered it.
+
+    It is kept as JSON in the annotation `record`, which only admission and the operator write.
+    """
+
+    format: Literal[1] = 1
+    by: str = ""
+    automatic: bool = False
+    restored: bool = False  # it was created with a record, as one from a backup is
+    stopped: str = ""  # why it no longer goes on by itself
+    overrides: tuple[Override, ...] = ()
+
+    def __str__(self) -> str:
+        return self.model_dump_json(exclude={name for name, value in self if not value})
+
+    def but(self, **changes: Any) -> "RolloutRecord":
+        return self.model_copy(update=changes)
+
+
+class BKERollout(ClusterMember):
+    """An update, upgrade, patch or reboot of some workers, each in its turn."""
+
+    spec: RolloutSpec
+    """What is to be done, to which workers, and what a person has said of it since."""
+    status: RolloutStatus = RolloutStatus()
+    """What the operator last saw."""
+
+    @cached_property
+    def record(self) -> RolloutRecord:
+        return RolloutRecord.model_validate_json(
+            self.metadata.annotations.get(names.NODE_RECORD, "{}")
+        )
+
+    @cached_property
+    def id(self) -> str:
+        """What a worker's record calls it. A namesake or a restored copy has another."""
+        return names.digest(self.metadata.uid)[:8]
+
+    @cached_property
+    def named(self) -> frozenset[str]:
+        return frozenset(self.spec.workers.names)
+
+    @property
+    def is_open(self) -> bool:
+        return self.status.phase not in (Phase.SUCCEEDED, Phase.CANCELLED)
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether no further worker may begin for it, now or later."""
+        return self.spec.cancelled or (self.record.restored and not self.record.automatic)
+
+    @property
+    def is_in_force(self) -> bool:
+        """Whether workers have to heed it. An automatic one goes on holding back what it left."""
+        leaves_some = self.spec.cancelled or bool(self.spec.skip)
+        return self.is_open or (self.record.automatic and leaves_some)
+
+    def who(self, action: str, worker: str = "") -> str:
+        """Return the user who last gave this override, or else the one who asked for the work."""
+        given = (each for each in reversed(self.record.overrides) if each.action == action)
+        found = next((each for each in given if not worker or worker in each.workers), None)
+        return found.by if found else self.record.by
+
+
+def manifest(cluster: Key, operation: str, workers: Workers) -> Object:
+    """Make a BKERollout that the API server names."""
+    metadata = {
+        "generateName": f"{operation.lower()}-",
+        "namespace": cluster.namespace,
+        "labels": {names.CLUSTER_LABEL: cluster.name},
+    }
+    spec = {"operation": operation, "workers": workers.dump()}
+    return {
+        "apiVersion": names.API_VERSION,
+        "kind": "BKERollout",
+        "metadata": metadata,
+        "spec": spec,
+    }
+
+
+def naming(workers: Sequence[str]) -> list[Workers]:
+    """Split these names among as few rollouts as can hold them."""
+    starts = range(0, len(workers), MAX_NAMES)
+    return [Workers(names=tuple(workers[start : start + MAX_NAMES])) for start in starts]

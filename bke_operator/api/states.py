@@ -52,8 +52,11 @@ class ClusterState(StrEnum):
     PAUSED = "Paused"
     UPGRADING = "Upgrading"
     UPGRADE_FAILED = "UpgradeFailed"
+    UPDATING = "Updating"
+    UPDATE_FAILED = "UpdateFailed"
     REBOOTING = "Rebooting"
     PATCHING = "Patching"
+    PATCH_FAILED = "PatchFailed"
 
     @property
     def phase(self) -> str:
@@ -72,7 +75,7 @@ class ClusterState(StrEnum):
         return named.get(self, self.value)
 
 
-class Step(StrEnum):
+class StepName(StrEnum):
     """What a node is busy with. Each operation's steps stand in their order."""
 
     POWER_ON = "PowerOn"

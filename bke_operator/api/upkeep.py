@@ -9,7 +9,7 @@ from zoneinfo import ZoneInfo
 from pydantic import Field
 
 from bke_operator.api.base import IntOrString, Model
-from bke_operator.api.rollout import DrainRule, amount
+from bke_operator.api.staging import DrainRule, amount
 
 DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
 

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from bke_operator import __version__
-from bke_operator.cli import plan, steer
+from bke_operator.cli import plan, rollout, steer
 from bke_operator.cli.bundle import bundle
 from bke_operator.cli.check import check
 from bke_operator.cli.connect import connect
@@ -53,6 +53,7 @@ app.command()(status)
 app.command(cls=plan.Command)(plan.plan)
 for verb in ("Update", "Reboot", "Patch", "Cancel"):
     app.command(verb.lower())(steer.command(verb))
+app.add_typer(rollout.app, name="rollout")
 app.command()(history)
 app.command()(diagnose)
 app.command()(rotate_key)

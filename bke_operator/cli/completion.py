@@ -11,18 +11,27 @@ _SECONDS = 3
 
 
 def bkenode_names(ctx: typer.Context, incomplete: str) -> list[str]:
-    """Offer the BKENodes' names, or nothing if the cluster does not give them at once."""
+    return _names("bkenodes", ctx, incomplete)
+
+
+def rollout_names(ctx: typer.Context, incomplete: str) -> list[str]:
+    return _names("bkerollouts", ctx, incomplete)
+
+
+def _names(plural: str, ctx: typer.Context, incomplete: str) -> list[str]:
+    """Offer the names of a kind's objects, or nothing if the cluster does not give them at once."""
     import asyncio
 
+    from bke_operator.api.names import API_VERSION
     from bke_operator.kube.client import Client
-    from bke_operator.kube.resources import BKE_NODES
+    from bke_operator.kube.resources import Resource
 
-    typed = ctx.params
+    typed, kind = ctx.params, Resource(API_VERSION, "", plural)
 
     async def names(client: Client) -> set[str]:
         async with asyncio.timeout(_SECONDS):
-            nodes = await client.items(BKE_NODES, typed.get("namespace") or "")
-        return {node["metadata"]["name"] for node in nodes}
+            stored = await client.items(kind, typed.get("namespace") or "")
+        return {each["metadata"]["name"] for each in stored}
 
     try:
         found = with_client(typed.get("kubeconfig"), typed.get("context"), names)
@@ -35,5 +44,13 @@ NodeNames = Annotated[
     list[str] | None,
     typer.Argument(
         metavar="[NAME]...", help="The names of BKENodes.", autocompletion=bkenode_names
+    ),
+]
+RolloutName = Annotated[
+    str,
+    typer.Argument(
+        metavar="[ROLLOUT]",
+        help="The name of a BKERollout. Default: the one under way.",
+        autocompletion=rollout_names,
     ),
 ]

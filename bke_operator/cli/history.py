@@ -16,7 +16,10 @@ from bke_operator.cli.options import (
 )
 from bke_operator.cli.tables import aligned, duration, plain
 
-_HEADINGS = ("NAMESPACE", "NAME", "STARTED", "OPERATION", "REASON", "TOOK", "RESULT", "MESSAGE")
+_HEADINGS = (
+    *("NAMESPACE", "NAME", "STARTED", "OPERATION", "REASON"),
+    *("TOOK", "RESULT", "BY", "MESSAGE"),
+)
 
 
 def history(
@@ -42,7 +45,10 @@ def history(
         typer.echo(json.dumps({"operations": dumped}, indent=2))
         return
     rows = [
-        (*key, e.started_at, e.operation, e.reason, duration(e.seconds), e.result, plain(e.message))
+        (
+            *(*key, e.started_at, e.operation, e.reason, duration(e.seconds), e.result),
+            *(plain(e.requested_by) or "-", plain(e.message)),
+        )
         for key, e in entries
     ]
     typer.echo("\n".join(aligned([_HEADINGS, *rows])))

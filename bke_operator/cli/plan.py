@@ -53,14 +53,14 @@ def plan(
     Exits with 0 if nothing would change, with 2 if something would, and with 1 on an error.
     """
     from bke_operator.admin.checking.files import read
-    from bke_operator.admin.planning import run
+    from bke_operator.admin.planning import overlay, run
     from bke_operator.cli import plan_view
 
     if rehearse and not find_spec("bke_operator.sandbox"):
         raise Error("the image has no sandbox to rehearse in: install the package with pip")
     given = read(files or (), [])
     if files and not given:
-        raise Error("there is no BKENode, BKECluster or BKEHostProfile in these files")
+        raise Error(overlay.NOTHING_TO_PLAN)
     plans = with_client(
         kubeconfig,
         context,

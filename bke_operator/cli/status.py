@@ -14,6 +14,7 @@ from bke_operator.cli.options import (
     Selector,
     with_client,
 )
+from bke_operator.cli.tables import plain
 
 
 def status(
@@ -37,8 +38,9 @@ def status(
     import time
     from datetime import UTC, datetime
 
-    from bke_operator.admin.progress import Report, Selection, board
-    from bke_operator.admin.rollouts import Outcome
+    from bke_operator.admin.board import SPECS, board
+    from bke_operator.admin.outcomes import Outcome
+    from bke_operator.admin.progress import Report, Selection
     from bke_operator.cli.status_view import FRAME_SECONDS, summary, view
     from bke_operator.kube.client import Client
 
@@ -46,11 +48,11 @@ def status(
 
     async def follow(client: Client) -> Report:
         deadline = time.monotonic() + timeout
-        async with board(client, chosen, rollouts=wait) as source:
+        async with board(client, chosen, SPECS if wait else ()) as source:
             report = source.read(datetime.now(UTC))
             if unknown := set(chosen.names) - {row.key.name for row in report.rows}:
                 raise Error(f"there is no BKENode {', '.join(sorted(unknown))}{chosen.where}")
-            if wait and not report.rows:
+            if wait and not (report.rows or report.rollouts):
                 raise Error(f"there is no BKENode to wait for{chosen.where}")
 
             def goes_on() -> bool:
@@ -69,9 +71,11 @@ def status(
     report = with_client(kubeconfig, context, follow)
     if not wait or report.all_ready:
         return
+    left = [each for each in report.rollouts if each.outcome is not Outcome.READY]
+    left.sort(key=lambda each: each.outcome is not Outcome.FAILED)
     pending = Outcome.PENDING in report.outcomes and not report.has_stopped
     late = f" after {timeout:g} s" if pending else ""
     if any(row.outcome is not Outcome.READY for row in report.rows):
-        raise Error(f"not all nodes are Ready{late}: {summary(report.rows)}")
-    unfinished = next(each for each in report.rollouts if each.outcome is not Outcome.READY)
-    raise Error(f"a rollout is not finished{late}: {unfinished}")
+        causes = "".join(f"\n{plain(str(each))}" for each in left[:1])
+        raise Error(f"not all nodes are Ready{late}: {summary(report.rows)}{causes}")
+    raise Error(f"a rollout is not finished{late}: {plain(str(left[0]))}")

@@ -11,8 +11,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
+from bke_operator.admin.outcomes import Outcome
 from bke_operator.admin.progress import Progress, Report
-from bke_operator.admin.rollouts import Outcome
 from bke_operator.api.base import Key
 from bke_operator.cli.options import OutputFormat
 from bke_operator.cli.tables import duration, plain
@@ -136,7 +136,8 @@ def _footer(report: Report) -> list[str]:
 def _cells(row: Progress) -> tuple[str, ...]:
     position = "{}/{}".format(*row.position) if row.position else "-"
     message = f"{row.reason}: {row.message}" if row.reason else row.message
-    where = (*row.key, row.ip, row.state or "-", row.step or "-")
+    state = (row.state or "-") + (",Paused" if row.paused else "")
+    where = (*row.key, row.ip, state, row.step or "-")
     return (
         *where,
         position,

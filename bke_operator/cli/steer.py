@@ -1,6 +1,7 @@
 """`bke-operator update`, `reboot`, `patch` and `cancel`."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -15,13 +16,17 @@ from bke_operator.cli.options import (
     Selector,
     with_client,
 )
+from bke_operator.cli.tables import plain
 
 if TYPE_CHECKING:
+    from bke_operator.admin.board import Board
     from bke_operator.admin.progress import Selection
     from bke_operator.api.node import BKENode
     from bke_operator.kube.client import Client
 
-Judge = Callable[["BKENode", "BKENode | None"], str | None]
+Judge = Callable[["Board"], tuple[bool, list[str]]]
+"""It returns whether there is nothing more to wait for, and what has not been done."""
+
 _HELP = {
     "Update": "Bring workers' hosts in line with their settings and profiles, each in its turn.",
     "Reboot": "Drain and reboot workers, each in its turn.",
@@ -47,6 +52,7 @@ def command(verb: str) -> Callable[..., None]:
         kubeconfig: Kubeconfig = None,
         context: Context = None,
     ) -> None:
+        from bke_operator.admin import steering
         from bke_operator.admin.progress import Selection
 
         if sum(map(bool, (nodes, selector, every))) != 1:
@@ -54,9 +60,16 @@ def command(verb: str) -> Callable[..., None]:
         chosen = Selection(namespace, set(nodes or ()), selector)
 
         async def work(client: "Client") -> None:
-            asked, judge = await _ask(client, chosen, verb)
-            if wait and asked:
-                await _follow(client, asked, judge, output, timeout)
+            found = await steering.find_to_change(client, chosen)
+            is_cancel = verb == "Cancel"
+            judge = await (
+                _cancel(client, found) if is_cancel else _ask(client, found, verb, every)
+            )
+            if wait and judge:
+                shown = replace(chosen, namespace=found[0].key.namespace)
+                await _follow(client, shown, judge, output, timeout)
+                if is_cancel:
+                    typer.echo("Cancelled.", err=True)
 
         with_client(kubeconfig, context, work)
 
@@ -64,48 +77,69 @@ def command(verb: str) -> Callable[..., None]:
     return steer
 
 
-async def _ask(client: "Client", chosen: "Selection", verb: str) -> tuple[list["BKENode"], Judge]:
-    from bke_operator.admin import steering
+async def _ask(client: "Client", nodes: Sequence["BKENode"], verb: str, are_all: bool) -> Judge:
+    from bke_operator.admin import outcomes, steering
     from bke_operator.api.record import Purpose
     from bke_operator.wording import listed
 
-    nodes = await steering.find_to_change(client, chosen)
-    if verb != "Cancel":
-        await steering.ask(client, nodes, Purpose(verb))
-        typer.echo(f"{verb} asked of {listed(node.key.name for node in nodes)}.", err=True)
-        return nodes, lambda before, now: steering.verdict(before, now, Purpose(verb))
-    nodes = await steering.cancel(client, nodes)
-    nothing = "Nothing to cancel. To stop automatic work, set spec.pause on the BKECluster."
-    typer.echo(f"Cancelled on {listed(n.key.name for n in nodes)}." if nodes else nothing, err=True)
-    return nodes, lambda _, now: None if now and steering.is_busy(now) else ""
+    made = await steering.ask(client, nodes, Purpose(verb), are_all=are_all)
+    workers, rollouts = (listed(each.key.name for each in some) for some in (nodes, made))
+    typer.echo(f"{verb} asked of {workers}, as rollout {rollouts}.", err=True)
+
+    def judge(source: "Board") -> tuple[bool, list[str]]:
+        is_over, lines = True, []
+        for key in (each.key for each in made):
+            if not (rollout := source.rollouts.get(key)):
+                lines.append(f"BKERollout {key} has been deleted.")
+            elif left := outcomes.of_rollout(rollout):
+                is_over &= left.outcome is not outcomes.Outcome.PENDING
+                lines += [f"{e.worker}: {e.message}" for e in rollout.status.exceptions[:10]]
+                lines.append(str(left))
+        return is_over, lines
+
+    return judge
+
+
+async def _cancel(client: "Client", nodes: Sequence["BKENode"]) -> Judge | None:
+    from bke_operator.admin import steering
+    from bke_operator.wording import listed
+
+    if not (requests := await steering.cancel(client, nodes)):
+        hint = "To end automatic work, run `bke-operator rollout cancel`."
+        typer.echo(f"Nothing to cancel. {hint}", err=True)
+        return None
+    typer.echo(f"Cancel asked of {listed(key.name for key in requests)}.", err=True)
+
+    def judge(source: "Board") -> tuple[bool, list[str]]:
+        said = {k.name: steering.after_cancel(source.nodes.get(k), r) for k, r in requests.items()}
+        left = {name: "not back in service yet" for name, why in said.items() if why is None}
+        return not left, [f"{name}: {why}" for name, why in (said | left).items() if why][:10]
+
+    return judge
 
 
 async def _follow(
-    client: "Client", asked: Sequence["BKENode"], judge: Judge, output: OutputFormat, timeout: float
+    client: "Client", chosen: "Selection", judge: Judge, output: OutputFormat, timeout: float
 ) -> None:
     import asyncio
     import time
     from datetime import UTC, datetime
 
-    from bke_operator.admin.progress import Selection, board
+    from bke_operator.admin.board import board
     from bke_operator.cli.status_view import FRAME_SECONDS, view
+    from bke_operator.kube.resources import BKE_ROLLOUTS
 
-    chosen = Selection(asked[0].key.namespace, {node.key.name for node in asked})
     deadline = time.monotonic() + (timeout or float("inf"))
-    async with board(client, chosen, rollouts=False) as source:
+    async with board(client, chosen, [BKE_ROLLOUTS]) as source:
         with view(output, watch=True, wait=True) as show:
             while True:
                 show(source.read(datetime.now(UTC)))
-                verdicts = {node.key.name: judge(node, source.node(node.key)) for node in asked}
-                left = sum(verdict is None for verdict in verdicts.values())
-                stops = any(
-                    source.holds_others(node.key) and verdicts[node.key.name] for node in asked
-                )
-                if not left or stops or time.monotonic() > deadline:
+                is_over, lines = judge(source)
+                if is_over or time.monotonic() > deadline:
                     break
                 await asyncio.sleep(FRAME_SECONDS)
                 await source.changed(within=1)
-    lines = [f"{name}: {verdict}" for name, verdict in verdicts.items() if verdict][:10]
-    lines += [f"Workers not done yet: {left}. Their requests stand."] if left else []
+    if not is_over:
+        lines.append(f"It is not done yet after {timeout:g} s, and goes on.")
     if lines:
-        raise Error("\n".join(lines))
+        raise Error("\n".join(map(plain, lines)))

@@ -16,9 +16,9 @@ from bke_operator.controllers.disruption.budget import Budget
 from bke_operator.controllers.disruption.ledger import Ledger
 from bke_operator.controllers.disruption.member import Member
 from bke_operator.controllers.events import Events
-from bke_operator.controllers.node.observation import Observation
 from bke_operator.controllers.store import Store
 from bke_operator.controllers.wait import Wait
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.client import Client
 from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, CRDS, NAMESPACES
 from bke_operator.kube.sharing import Shared
@@ -44,20 +44,21 @@ class Context:
     real_hosts: RealHosts
     tasks: asyncio.TaskGroup  # they all end with the term
     now: Callable[[], datetime]
+    member_of: Callable[[Observation], Member]  # that takes the operations, which stand above this
 
     def __post_init__(self) -> None:
         self.ledgers: dict[Key, Ledger] = defaultdict(Ledger)
         self.on_wait: list[Callable[[Key, Key], None]] = []
         self.cluster_reads = Shared(self._reread_cluster)
         self._parents = Shared(self._parents_exist)
-        self._naming: WeakValueDictionary[tuple[Key, str], asyncio.Lock] = WeakValueDictionary()
+        self._locks: WeakValueDictionary[tuple[Key, str], asyncio.Lock] = WeakValueDictionary()
 
-    def naming(self, cluster: Key, name: str) -> asyncio.Lock:
-        """Held while a Node name is checked and pinned."""
-        return self._naming.setdefault((cluster, name), asyncio.Lock())
+    def lock(self, cluster: Key, name: str) -> asyncio.Lock:
+        """Return a cluster's lock for a Node's name; or for something else, if it has a slash."""
+        return self._locks.setdefault((cluster, name), asyncio.Lock())
 
     def connection(self, cluster: Key) -> ConnectionState:
-        """To a BKECluster's workload, if that is the cluster that its nodes belong to."""
+        """Return the connection to a BKECluster's workload, if its nodes belong to that cluster."""
         if not self.inventory.clusters.get(cluster):
             problem = f"Waiting for BKECluster {cluster}, which does not exist."
             return ConnectionState(None, "NoCluster", problem)
@@ -71,7 +72,7 @@ class Context:
         return state
 
     def observe(self, node: BKENode) -> Observation:
-        """From the caches alone."""
+        """Gather all that is known of a worker, from the caches alone."""
         state = self.connection(node.cluster_key)
         workload, pool = state.workload, self.inventory.pool_of(node)
         return Observation(
@@ -85,19 +86,23 @@ class Context:
             credentials=tuple(map(self.inventory.credentials.get, secrets_of(node))),
             power=pool.spec.power if pool else None,
             profiles=self.inventory.profiles_of(node.cluster_key),
+            rollouts=self.inventory.rollouts_of(node.cluster_key),
             wait=self.ledgers[node.cluster_key].wait_of(node.key),
         )
 
+    def member(self, node: BKENode) -> Member:
+        return self.member_of(self.observe(node))
+
     def ledger(self, cluster: Key) -> Ledger:
-        """A cluster's workers, as the caches have them now."""
+        """Return a cluster's workers, as the caches have them now."""
 
         def read(key: Key) -> Member | None:
             node = self.inventory.nodes.get(key)
             if not node or node.spec.is_control_plane or node.cluster_key != cluster:
                 return None
-            return Member.of(self.observe(node))
+            return self.member(node)
 
-        self.ledgers[cluster].refresh(read)
+        self.ledgers[cluster].refresh(read, self.now())
         return self.ledgers[cluster]
 
     def budget(self, cluster: BKECluster, closed_gate: str = "") -> Budget:

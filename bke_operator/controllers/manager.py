@@ -12,7 +12,7 @@ from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
-from bke_operator.controllers import metrics
+from bke_operator.api.rollout import BKERollout
 from bke_operator.controllers.context import Context
 from bke_operator.kube.queue import Queue
 from bke_operator.workload.nodes import Node
@@ -40,12 +40,20 @@ class Reconciler(ABC):
         """A BKENode's Node, or its credentials."""
         return
 
+    def demand_changed(self, bkenode: Key, cluster: Key) -> None:
+        """A rollout that a worker may be part of."""
+        return
+
     def wait_changed(self, bkenode: Key, cluster: Key) -> None:
         """What keeps a worker from its disruption."""
         return
 
     def pool_changed(self, key: Key) -> None:
         """Anything but its status."""
+        return
+
+    def rollout_changed(self, key: Key, cluster: Key) -> None:
+        """Anything but its progress; and once at the start."""
         return
 
 
@@ -60,7 +68,7 @@ async def lead(context: Context, makers: Iterable[Callable[[Context], Reconciler
     context.tasks.create_task(context.events.run())
     telemetry.LEADER.set(1)
     try:
-        with _Watches(context, reconcilers).listening(), metrics.exported(context):
+        with _Watches(context, reconcilers).listening():
             await asyncio.Future()
     finally:
         telemetry.LEADER.set(0)
@@ -78,6 +86,7 @@ class _Watches:
         stack.enter_context(inventory.clusters.listening(self._bkecluster))
         stack.enter_context(inventory.pools.listening(self._pool))
         stack.enter_context(inventory.profiles.listening(self._profile))
+        stack.enter_context(inventory.rollouts.listening(self._rollout))
         stack.enter_context(inventory.credentials.listening(self._secret))
         self._connections.on_state.append(self._cluster)
         self._connections.on_node.append(self._node)
@@ -87,6 +96,9 @@ class _Watches:
             self._profile(profile.key, None, profile)
         for pool in inventory.pools.values():
             self._pool(pool.key, None, pool)
+        for rollout in inventory.rollouts.values():
+            for each in self._reconcilers:
+                each.rollout_changed(rollout.key, rollout.cluster_key)
         for node in inventory.nodes.values():
             self._bkenode(node.key, None, node)
         return stack
@@ -109,6 +121,22 @@ class _Watches:
             for each in self._reconcilers:
                 each.pool_changed(key)
 
+    def _rollout(self, key: Key, old: BKERollout | None, new: BKERollout | None) -> None:
+        if old and new and (_request(old), _hold(old)) == (_request(new), _hold(new)):
+            return
+        versions = [each for each in (old, new) if each]
+        cluster, spec = versions[0].cluster_key, versions[0].spec
+        workers = self._inventory.by_cluster[cluster]
+        if not any(each.is_in_force for each in versions):
+            workers = frozenset()
+        elif spec.workers.names:
+            named = {*spec.workers.names, *(name for each in versions for name in each.spec.skip)}
+            workers &= {Key(cluster.namespace, name) for name in named}
+        for each in self._reconcilers:
+            each.rollout_changed(key, cluster)
+            for worker in workers:
+                each.demand_changed(worker, cluster)
+
     def _bkenode(self, key: Key, old: BKENode | None, new: BKENode | None) -> None:
         for each in self._reconcilers:
             each.bkenode_changed(key, old, new)
@@ -129,11 +157,16 @@ class _Watches:
                 each.node_changed(node.key, node.cluster_key)
 
 
-def _request(obj: BKECluster | BKENodePool | BKEHostProfile) -> object:
-    """All but its status, which we write ourselves."""
+def _request(obj: BKECluster | BKENodePool | BKEHostProfile | BKERollout) -> object:
+    """Return all but its status, which we write ourselves."""
     return obj.metadata.model_copy(update={"resource_version": ""})
 
 
+def _hold(rollout: BKERollout) -> object:
+    """Return the part of its status that tells which workers it holds back."""
+    return rollout.is_open or rollout.status.inputs
+
+
 def _staging(cluster: BKECluster) -> object:
-    """The part of its status that the budget reads."""
+    """Return the part of its status that the budget reads."""
     return cluster.status.canaries, cluster.status.profiles

@@ -10,9 +10,10 @@ from prometheus_client.registry import Collector
 
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
-from bke_operator.api.record import ROLLING
+from bke_operator.api.rollout import Phase
 from bke_operator.api.states import State
 from bke_operator.controllers.context import Context
+from bke_operator.controllers.operations import STAGED
 
 _CLUSTER = ("namespace", "cluster")
 _NODE = (*_CLUSTER, "node")
@@ -29,6 +30,7 @@ GAUGES = {
         "Workers that wait for an operation, are at it, or have stopped it.",
         (*_CLUSTER, "operation", "phase"),
     ),
+    "bke_rollouts": ("BKERollouts that have not ended.", (*_CLUSTER, "operation", "phase")),
     "bke_rollout_waiting": (
         "1 for each reason for which an operation waits.",
         (*_CLUSTER, "operation", "reason"),
@@ -72,18 +74,23 @@ class _Fleet(Collector):
             yield from _of_node(node)
         ledger, counts = self._context.ledgers[cluster.key], Counter[tuple[str | None, str]]()
         for member in ledger.members.values():
-            counts.update((each, "waiting") for each in member.wants if each is not member.purpose)
+            waiting = (each.purpose for each in member.wants if each.purpose is not member.purpose)
+            counts.update((purpose, "waiting") for purpose in waiting)
+            counts.update((stop.purpose, "failed") for stop in member.stops)
             counts[member.purpose, "active"] += 1
-            counts[member.stop.purpose if member.stop else None, "failed"] += 1
-        for purpose in ROLLING:
+        rollouts = self._context.inventory.rollouts_of(cluster.key)
+        counts.update((each.spec.operation, each.status.phase) for each in rollouts)
+        for purpose in (operation.purpose for operation in STAGED):
             for phase in ("waiting", "active", "failed"):
                 yield "bke_rollout_workers", (purpose, phase), counts[purpose, phase]
-        for labels in {(line.wants[0], wait.reason) for line, wait in ledger.waits.items()}:
+            for phase in (Phase.PROGRESSING, Phase.PAUSED, Phase.STOPPED):
+                yield "bke_rollouts", (purpose, phase), counts[purpose, phase]
+        for labels in {(line.wants[0].purpose, wait.reason) for line, wait in ledger.waits.items()}:
             yield "bke_rollout_waiting", labels, 1
 
 
 def _of_node(node: BKENode) -> Iterator[Sample]:
-    """What is not known has no sample."""
+    """Yield a worker's samples. What is not known has none."""
     name, host = (node.key.name,), node.status.host
     yield "bke_node_state", (*name, node.status.state or State.INITIALIZING), 1
     for each in node.status.conditions:

@@ -89,6 +89,7 @@ def _status(
     conflicts = (each for _, declared in workers for each in declared.conflicts.items())
     conflict = next((text for pair, text in conflicts if profile.key.name in pair), "")
     if sources.problem or conflict:
+        lacking = [node for node, _ in workers]  # what it asks for is not known
         reason = "Conflict" if conflict else "SourceMissing"
         ready = condition("Ready", False, reason, conflict or sources.problem)
     else:

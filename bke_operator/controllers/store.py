@@ -10,8 +10,16 @@ from bke_operator.api.node import BKENode, NodeStatus
 from bke_operator.api.pool import BKENodePool, PoolStatus
 from bke_operator.api.profile import BKEHostProfile, ProfileStatus
 from bke_operator.api.record import Record
+from bke_operator.api.rollout import BKERollout, RolloutStatus
 from bke_operator.kube.client import Client, Conflict, NotFound
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_POOLS, BKE_PROFILES, Resource
+from bke_operator.kube.resources import (
+    BKE_CLUSTERS,
+    BKE_NODES,
+    BKE_POOLS,
+    BKE_PROFILES,
+    BKE_ROLLOUTS,
+    Resource,
+)
 from bke_operator.management.inventory import Inventory
 
 
@@ -31,12 +39,18 @@ class Store:
         return self.inventory.nodes.remember(obj) if obj else None
 
     async def patch(self, node: BKENode, metadata: Object, *, exact: bool = False) -> BKENode:
-        """`exact` fails unless the node is unchanged; otherwise it only has to be the same one."""
-        self.fence()
-        same = {"uid": node.metadata.uid}
-        same |= {"resourceVersion": node.metadata.resource_version} if exact else {}
-        obj = await self.client.patch(BKE_NODES, node.key, {"metadata": metadata | same})
-        return self.inventory.nodes.remember(obj)
+        """Patch its metadata. With `exact` it has to be unchanged, and otherwise the same one."""
+        return self.inventory.nodes.remember(await self._patch(BKE_NODES, node, metadata, exact))
+
+    async def annotate_cluster(self, cluster: BKECluster, annotations: Object) -> None:
+        """Annotate it, unless it has changed."""
+        obj = await self._patch(BKE_CLUSTERS, cluster, {"annotations": annotations}, exact=True)
+        self.inventory.clusters.remember(obj)
+
+    async def annotate_rollout(self, rollout: BKERollout, annotations: Object) -> BKERollout:
+        """Annotate it, unless it has changed."""
+        obj = await self._patch(BKE_ROLLOUTS, rollout, {"annotations": annotations}, exact=True)
+        return self.inventory.rollouts.remember(obj)
 
     async def annotate(self, node: BKENode, annotations: Object) -> BKENode:
         """None removes one. What is so already costs no write."""
@@ -78,10 +92,31 @@ class Store:
     async def write_profile_status(self, profile: BKEHostProfile, status: ProfileStatus) -> None:
         self.inventory.profiles.remember(await self._write_status(BKE_PROFILES, profile, status))
 
+    async def write_rollout_status(self, rollout: BKERollout, status: RolloutStatus) -> BKERollout:
+        obj = await self._write_status(BKE_ROLLOUTS, rollout, status)
+        return self.inventory.rollouts.remember(obj)
+
+    async def _patch(
+        self,
+        resource: Resource,
+        owner: BKENode | BKECluster | BKERollout,
+        metadata: Object,
+        exact: bool,
+    ) -> Object:
+        """Patch an object's metadata. An annotation that is removed takes its signature along."""
+        self.fence()
+        patch = metadata | {"uid": owner.metadata.uid}
+        if exact:
+            patch["resourceVersion"] = owner.metadata.resource_version
+        if annotations := metadata.get("annotations"):
+            removed = (name for name in names.SIGNATURES if annotations.get(name, "") is None)
+            patch["annotations"] = annotations | {names.SIGNATURES[name]: None for name in removed}
+        return await self.client.patch(resource, owner.key, {"metadata": patch})
+
     async def _write_status(
         self,
         resource: Resource,
-        owner: BKENode | BKECluster | BKENodePool | BKEHostProfile,
+        owner: BKENode | BKECluster | BKENodePool | BKEHostProfile | BKERollout,
         status: Model,
     ) -> Object:
         self.fence()

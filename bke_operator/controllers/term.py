@@ -5,9 +5,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from bke_operator.controllers import manager
+from bke_operator.controllers import manager, metrics
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.events import Events
+from bke_operator.controllers.rollout.members import member_of
 from bke_operator.controllers.store import Store
 from bke_operator.kube.client import Client, Connection
 from bke_operator.management.claims import Claims
@@ -44,5 +45,7 @@ class Term:
                 real_hosts=self.real_hosts,
                 tasks=tasks,
                 now=self.now,
+                member_of=member_of,
             )
-            await manager.lead(context, self.reconcilers)
+            with metrics.exported(context):
+                await manager.lead(context, self.reconcilers)

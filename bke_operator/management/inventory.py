@@ -14,9 +14,17 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import parse
+from bke_operator.api.rollout import BKERollout
 from bke_operator.kube.cache import Cache
 from bke_operator.kube.client import Client
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_POOLS, BKE_PROFILES, SECRETS
+from bke_operator.kube.resources import (
+    BKE_CLUSTERS,
+    BKE_NODES,
+    BKE_POOLS,
+    BKE_PROFILES,
+    BKE_ROLLOUTS,
+    SECRETS,
+)
 from bke_operator.management.secrets import text_of
 
 _LOGIN_KEYS = ("password", "ssh-privatekey", "passphrase", "sudo-password")
@@ -37,6 +45,7 @@ class Inventory:
         self.clusters = Cache(client, BKE_CLUSTERS, _cluster)
         self.pools = Cache(client, BKE_POOLS, _pool)
         self.profiles = Cache(client, BKE_PROFILES, BKEHostProfile.model_validate)
+        self.rollouts = Cache(client, BKE_ROLLOUTS, _rollout)
         # Only to learn that one has changed: a Secret's content is read when it is needed.
         self.credentials = Cache(
             client, SECRETS, _stamp, labelSelector=f"{names.CREDENTIALS_LABEL}=true"
@@ -53,8 +62,16 @@ class Inventory:
         self._by_pinned_cluster = self.nodes.index(_pinned_cluster)
         self._profiles_by_cluster = self.profiles.index(lambda profile: [profile.cluster_key])
         self.by_secret = self.nodes.index(secrets_of)
+        self._rollouts_by_cluster = self.rollouts.index(lambda rollout: [rollout.cluster_key])
+        self._rollouts_in_force: dict[Key, tuple[BKERollout, ...]] = {}
+        self.rollouts.listeners.append(lambda *_: self._rollouts_in_force.clear())
         self._caches: list[Cache[Any]] = [
-            *(self.nodes, self.clusters, self.pools, self.profiles, self.credentials)
+            self.nodes,
+            self.clusters,
+            self.pools,
+            self.profiles,
+            self.rollouts,
+            self.credentials,
         ]
 
     def workers(self, cluster: Key) -> list[BKENode]:
@@ -66,6 +83,15 @@ class Inventory:
 
     def profiles_of(self, cluster: Key) -> tuple[BKEHostProfile, ...]:
         return in_force(filter(None, map(self.profiles.get, self._profiles_by_cluster[cluster])))
+
+    def all_rollouts(self, cluster: Key) -> list[BKERollout]:
+        return list(filter(None, map(self.rollouts.get, self._rollouts_by_cluster[cluster])))
+
+    def rollouts_of(self, cluster: Key) -> tuple[BKERollout, ...]:
+        """Return those that its workers have to heed, the oldest first."""
+        if cluster not in self._rollouts_in_force:
+            self._rollouts_in_force[cluster] = heeded(self.all_rollouts(cluster))
+        return self._rollouts_in_force[cluster]
 
     def pool_of(self, node: BKENode) -> BKENodePool | None:
         pool = self.pools.get(node.pool_key) if node.pool_key else None
@@ -96,6 +122,12 @@ def in_force(profiles: Iterable[BKEHostProfile]) -> tuple[BKEHostProfile, ...]:
     """Return those that are not being deleted, in the order in which they are applied."""
     staying = (each for each in profiles if not each.metadata.deletion_timestamp)
     return tuple(sorted(staying, key=lambda each: each.key))
+
+
+def heeded(rollouts: Iterable[BKERollout]) -> tuple[BKERollout, ...]:
+    """Return those that are in force, the oldest first."""
+    found = (each for each in rollouts if each.is_in_force)
+    return tuple(sorted(found, key=lambda each: (each.metadata.creation_timestamp or "", each.key)))
 
 
 def secrets_of(node: BKENode) -> list[Key]:
@@ -148,6 +180,13 @@ def _pool(obj: Object) -> BKENodePool:
     pool = BKENodePool.model_validate(obj)
     _ = pool.addresses, pool.record
     return pool
+
+
+def _rollout(obj: Object) -> BKERollout:
+    """Leave one alone whose record cannot be read."""
+    rollout = BKERollout.model_validate(obj)
+    _ = rollout.record
+    return rollout
 
 
 def _stamp(secret: Object) -> SecretStamp:

@@ -24,6 +24,7 @@ def operator_rbac() -> list[Object]:
         _rule(names.GROUP, " ".join(plurals), f"{_READ} patch"),
         _rule(names.GROUP, " ".join(f"{plural}/status" for plural in plurals), "patch"),
         _rule(names.GROUP, resources.BKE_NODES.plural, "create delete"),  # a pool's
+        _rule(names.GROUP, resources.BKE_ROLLOUTS.plural, "create delete"),
         _rule("", "secrets", _READ),  # credentials and kubeconfigs; RBAC cannot select by label
         _rule("", "configmaps namespaces", "get"),
         _rule(names.GROUP, "kubeletconfigs", "get"),  # BKE's

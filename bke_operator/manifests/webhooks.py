@@ -1,4 +1,4 @@
-"""The webhook configurations: static, and fail-closed but for one that only warns.
+"""The webhook configurations: static, and fail-closed but for those that only warn or sign.
 
 They carry no caBundle. The operator fills that in, and an apply of these leaves it alone.
 """
@@ -17,6 +17,7 @@ from bke_operator.manifests.objects import manifest
 _CONTROLS = [
     *(names.RETRY, *names.REQUESTS, names.FORCE_DRAIN, names.ABANDON_HOST, names.PAUSED),
     *(names.FAIL_IN, names.LINGER_IN, names.NOT_READY, names.FENCE, names.PENDING_PATCHES),
+    *names.SIGNATURES.values(),
 ]
 _OPERATOR_USER = f"system:serviceaccount:{names.SYSTEM_NAMESPACE}:{names.OPERATOR}"
 
@@ -39,6 +40,14 @@ def _bad_switch() -> str:
         f"  {_changed('.metadata.?annotations[?key]')} &&\n"
         "  !(object.metadata.?annotations[?key].orValue('false').trim().lowerAscii() in\n"
         f"    {[*names.ON, *names.OFF]}))"
+    )
+
+
+def _signed_annotation_changed() -> str:
+    return (
+        f"{[*names.SIGNATURES, *names.SIGNATURES.values()]}.exists(key,\n"
+        "  request.operation == 'CREATE' ? object.metadata.?annotations[?key].hasValue() :\n"
+        f"  {_changed('.metadata.?annotations[?key]')})"
     )
 
 
@@ -77,6 +86,19 @@ _CONDITIONS = {
             _changed(f".metadata.?annotations[?'{names.NODE_RECORD}']"),
         ),
     ],
+    "RolloutChanged": [
+        {"name": "not-by-the-operator", "expression": _BY_ANOTHER},
+        _on_create_or(
+            "spec-cluster-or-annotation-changed",
+            _changed(".?spec"),
+            _CLUSTER_CHANGED,
+            _changed(".metadata.?annotations"),
+        ),
+    ],
+    "Asked": [
+        {"name": "not-by-the-operator", "expression": _BY_ANOTHER},
+        {"name": "signed-annotation-changed", "expression": _signed_annotation_changed()},
+    ],
     "Scaled": [{"name": "replicas-changed", "expression": _changed(".?spec")}],
     "SpecChanged": [_on_create_or("spec-changed", _changed(".?spec"))],
     "DryRunDeletion": [{"name": "dry-run", "expression": "has(request.dryRun) && request.dryRun"}],
@@ -97,6 +119,7 @@ def webhooks(url: str = "") -> list[Object]:
 
 def _entry(hook: Webhook, resource: Resource, url: str) -> Object:
     path, only_warns = f"/{hook.name}", hook.when == "DryRunDeletion"
+    only_signs = hook.when == "Asked"
     service = {"namespace": names.SYSTEM_NAMESPACE, "name": names.OPERATOR, "path": path}
     rule = {
         "apiGroups": [names.GROUP],
@@ -109,9 +132,9 @@ def _entry(hook: Webhook, resource: Resource, url: str) -> Object:
         "name": f"{hook.name}.{names.GROUP}",
         "admissionReviewVersions": ["v1"],
         "clientConfig": {"url": url.rstrip("/") + path} if url else {"service": service},
-        "failurePolicy": "Ignore" if only_warns else "Fail",
+        "failurePolicy": "Ignore" if only_warns or only_signs else "Fail",
         "sideEffects": "NoneOnDryRun" if hook.side_effects else "None",
-        "timeoutSeconds": 15,
+        "timeoutSeconds": 3 if only_signs else 15,
         "rules": [rule],
         "matchConditions": _CONDITIONS[hook.when],
     }

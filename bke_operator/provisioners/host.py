@@ -11,13 +11,13 @@ from typing import Protocol
 
 from bke_operator.api.checks import Finding
 from bke_operator.api.errors import Failure
-from bke_operator.api.states import Step
+from bke_operator.api.states import StepName
 from bke_operator.api.target import Credentials
 from bke_operator.artifacts import Artifact, Component
 from bke_operator.provisioners.packages import Patch
 from bke_operator.provisioners.plan import Script
 
-Report = Callable[[Step], Awaitable[None]]
+Report = Callable[[StepName], Awaitable[None]]
 """Called before each step. It may end the work by raising."""
 
 HOW_TO_MOVE = (
@@ -44,6 +44,7 @@ class Health:
     boot_id: str = ""
     busy: str = ""  # what a reboot would cut off, such as a package manager
     packaged: bool = False  # its kubelet is not ours to replace
+    pod_network: str = ""  # why the last Pod got none
     reboot_unknown: bool = False  # the host has no way to tell whether it requires a reboot
 
 
@@ -171,7 +172,7 @@ class Host(Protocol):
     async def try_sandbox(self, facts: Facts) -> None:
         """Prove that the runtime can start what every Pod starts with."""
 
-    async def run_hook(self, facts: Facts, step: Step, script: Script) -> None: ...
+    async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None: ...
 
     def diff(self, facts: Facts) -> Changes:
         """Compare what a worker has with what a join would give it now. A pure function.

@@ -13,7 +13,8 @@ from bke_operator.api.cluster import ClusterSpec, Hook
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode
 from bke_operator.api.power import Call, Power, Redfish
-from bke_operator.api.states import FAILED, Reason, State, Step
+from bke_operator.api.record import Record, Stage
+from bke_operator.api.states import FAILED, Reason, State, StepName
 from bke_operator.api.target import Credentials
 from bke_operator.kube import usage
 from bke_operator.provisioners.host import (
@@ -124,7 +125,7 @@ class FakeHost:
             Standing.JOINED if ours else Standing.UNMARKED,
             node.machine_id if node and not ours else "",
             health=Health(problem, boot_id=await self.boot_id()),
-            settings=dict(self.written or bkenode.record.host.applied),
+            settings=dict(self.written or _given(bkenode.record)),
         )
 
     async def boot_id(self) -> str:
@@ -194,7 +195,7 @@ class FakeHost:
 
     async def try_sandbox(self, facts: Facts) -> None: ...
 
-    async def run_hook(self, facts: Facts, step: Step, script: Script) -> None: ...
+    async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None: ...
 
     async def restart_services(self) -> None: ...
 
@@ -249,6 +250,13 @@ class FakeHost:
                 "nodeInfo": {"kubeletVersion": plan.version},
             },
         }
+
+
+def _given(record: Record) -> Mapping[str, str]:
+    """Return the settings that it has. An update that has come as far as its reboot is applied."""
+    notes = record.disruption
+    is_applied = notes and notes.boot_id and notes.stage is Stage.CHANGE
+    return (is_applied and notes and notes.settings) or record.host.applied
 
 
 async def _rehearse(node: BKENode, state: State) -> None:

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object, key_of
-from bke_operator.api.rollout import DrainRule
 from bke_operator.api.selectors import matches
+from bke_operator.api.staging import DrainRule
 from bke_operator.kube.client import ApiError, Client, Conflict, NotFound
 from bke_operator.kube.pod_resources import is_finished
 from bke_operator.kube.resources import PODS

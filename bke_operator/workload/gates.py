@@ -11,7 +11,7 @@ import orjson
 from yarl import URL
 
 from bke_operator.api.base import Key, Object, key_of
-from bke_operator.api.rollout import Gate, Prometheus
+from bke_operator.api.staging import Gate, Prometheus
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import SERVICES, Resource
 from bke_operator.wording import listed
@@ -93,8 +93,40 @@ async def _read(client: Client, gate: Gate) -> list[Object]:
 
 
 async def _query(client: Client, prometheus: Prometheus) -> str:
-    """Of what the server says, only an error of Prometheus' own and series' names are repeated."""
-    url = URL(f"{prometheus.url.rstrip('/')}/api/v1/query").with_query(query=prometheus.query)
+    match await _ask(client, prometheus, "query", query=prometheus.query):
+        case {"resultType": "vector" | "matrix", "result": [*found]}:
+            if found:
+                return f"the query gives {listed(set(map(_series, found)))}"
+        case _:
+            raise ValueError("the query gives a single value, which is never empty; select series")
+    for name in _metrics_in(prometheus.query):  # a misspelt one would give nothing for ever
+        if not await _ask(client, prometheus, "label/__name__/values", **{"match[]": name}):
+            raise ValueError(
+                f"Prometheus knows no metric {name}. If that is spelt right, and has series only "
+                f'in times of trouble, write it as {{__name__="{name}"}}'
+            )
+    return ""
+
+
+def _metrics_in(query: str) -> list[str]:
+    """Name the metrics that a query selects, but for those of alerts, which come and go."""
+    import promql_parser
+
+    found = set()
+
+    def note(part: promql_parser.Expr) -> None:
+        selector = getattr(part, "vector_selector", part)
+        if isinstance(selector, promql_parser.VectorSelector) and selector.name:
+            found.add(selector.name)
+
+    with suppress(ValueError):  # the server has accepted it, and may speak a dialect
+        promql_parser.walk(promql_parser.parse(query), note)
+    return sorted(found - {"ALERTS", "ALERTS_FOR_STATE"})
+
+
+async def _ask(client: Client, prometheus: Prometheus, path: str, **query: str) -> object:
+    """Return the data of an answer. Only an error of Prometheus' own is repeated."""
+    url = URL(f"{prometheus.url.rstrip('/')}/api/v1/{path}").with_query(query)
     place, name = await _located(client, url), url.host if url.scheme == "https" else None
     async with (
         aiohttp.ClientSession() as session,
@@ -109,10 +141,8 @@ async def _query(client: Client, prometheus: Prometheus) -> str:
     except orjson.JSONDecodeError:
         answer = None
     match answer:
-        case {"status": "success", "data": {"resultType": "vector" | "matrix", "result": [*found]}}:
-            return f"the query gives {listed(set(map(_series, found)))}" if found else ""
         case {"status": "success"}:
-            raise ValueError("the query gives a single value, which is never empty; select series")
+            return answer.get("data")
         case {"status": "error", "errorType": str(), "error": str(cause)}:
             raise ValueError(f"Prometheus says: {cause}")
     raise ValueError(

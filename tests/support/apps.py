@@ -98,10 +98,10 @@ class Apps:
             for app in self.all.values()
         )
 
-    def stop_host(self, node: str, cause: str) -> None:
-        """The host goes down under whatever still runs on it."""
+    def stop_host(self, node: str, cause: str, unready: bool = False) -> None:
+        """The host goes down under the Pods that are Ready on it, or also the `unready` ones."""
         for pod in filter(is_live, self.pods(node=node)):
-            if is_ready(pod) and self._app(pod).kind != "DaemonSet":
+            if (unready or is_ready(pod)) and self._app(pod).kind != "DaemonSet":
                 self.lost.append((cause, node))
 
     def changed(self) -> None:

@@ -81,6 +81,7 @@ class Server:
 
     def add(self, obj: Object, plural: str = "") -> Object:
         assigned = {"uid": f"uid-{len(self.history)}", "generation": 1}
+        assigned["creationTimestamp"] = f"{now():%FT%T}Z"
         obj = obj | {"metadata": assigned | obj["metadata"]}
         return self._put(plural or resource_of(obj).plural, key_of(obj), obj)
 
@@ -112,6 +113,8 @@ class Server:
             items = [obj for obj in self.all(plural) if selects(obj, namespace, params)]
             self.objects_read += len(items)
             return {"metadata": {"resourceVersion": str(len(self.history))}, "items": items}
+        if not name and (prefix := body["metadata"].get("generateName")):
+            body["metadata"]["name"] = f"{prefix}{len(self.history)}"
         key = Key(namespace, name or body["metadata"]["name"])
         old = self.objects.get((plural, key))
         if not name:

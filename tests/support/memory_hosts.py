@@ -1,4 +1,4 @@
-"""Hosts for the world in memory. Unlike fake ones they die, take time to boot and obey max-pods."""
+"""Hosts for the world in memory. Unlike fake ones they die, hang, are busy and obey max-pods."""
 
 import asyncio
 from contextlib import asynccontextmanager
@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 
 from bke_operator.api import names
 from bke_operator.api.errors import Failure
-from bke_operator.api.states import Reason
-from bke_operator.provisioners.host import Standing
+from bke_operator.api.states import Reason, StepName
+from bke_operator.provisioners.host import Needs, Standing
 from bke_operator.provisioners.kwok import FakeHost, FakeHosts
 from tests.support.memory import clock
 
@@ -17,6 +17,9 @@ _OBEYS_IN = {"works": 5, "late": 50}
 @dataclass
 class Machine:
     dead: bool = False
+    sshd_down: bool = False
+    hangs_in_reboot: bool = False  # until its power is cut
+    mirror_seconds: float = 0  # that its package mirror takes to answer
     marked: bool = False
     busy: str = ""
     boots: list[float] = field(default_factory=list)
@@ -25,6 +28,7 @@ class Machine:
     bmc: str = "works"  # or "late", "stays on" or "unreachable"
     cuts: int = 0  # of its power
     broken_package: bool = False
+    changes: list[str] = field(default_factory=list)  # each that was applied or undone
     settings: dict[str, str] = field(default_factory=dict)
     max_pods: str = "110"
     previous: tuple[dict[str, str], str] | None = None
@@ -35,8 +39,8 @@ class Machines(FakeHosts):
 
     ssh = None
 
-    def __init__(self, world) -> None:
-        self._world, self._all = world, {}
+    def __init__(self, world, instant: bool) -> None:
+        self._world, self._all, self.instant = world, {}, instant
 
     def __getitem__(self, name: str) -> Machine:
         return self._all.setdefault(name, Machine())
@@ -86,6 +90,9 @@ class _Bmc:
         if machine.switched_off == on:
             machine.switched_off, machine.cuts = not on, machine.cuts + (not on)
             self._world.apps.stop_host(self._name, "power")
+            if on:
+                machine.hangs_in_reboot = machine.sshd_down = False
+                later(28, self._world.boot, self._name)
             later(30 if on else 0, self._world.set_dead, self._name, not on)
 
 
@@ -98,21 +105,56 @@ class _Host(FakeHost):
         machine = self.world.machines[self.plan.node.key.name]
         if machine.dead:
             raise Failure(Reason.HOST_UNREACHABLE, "No route to the host.")
+        if machine.sshd_down:
+            raise Failure(Reason.HOST_UNREACHABLE, "The host refuses the connection.")
         return machine
+
+    async def connect(self):
+        assert self._machine
+        return {}
+
+    async def boot_id(self) -> str:
+        assert self._machine
+        return await super().boot_id()
+
+    async def patches(self, *, refresh: bool):
+        await asyncio.sleep(self._machine.mirror_seconds if refresh else 0)
+        return await super().patches(refresh=refresh)
+
+    async def try_sandbox(self, facts) -> None:
+        assert self._machine
 
     async def inspect(self):
         machine, facts = self._machine, await super().inspect()
-        standing = facts.standing if machine.marked else Standing.UNMARKED
-        return replace(facts, standing=standing, health=replace(facts.health, busy=machine.busy))
+        standing = facts.standing if facts.standing is Standing.JOINED else Standing.MARKED
+        health = replace(facts.health, busy=machine.busy)
+        return replace(
+            facts, standing=standing if machine.marked else Standing.UNMARKED, health=health
+        )
 
     async def prepare(self, facts, report, hooks) -> None:
         self._machine.marked, self._machine.was_reset = True, False
+        if not self.world.machines.instant:
+            for step in (StepName.UPLOAD, StepName.INSTALL):
+                await report(step)
+                await asyncio.sleep(1)
+            await hooks()
+
+    async def join(self, facts, credentials) -> bool:
+        if not self.world.machines.instant:
+            await credentials()
+            await asyncio.sleep(1)
+            assert self._machine
+        return await super().join(facts, credentials)
 
     async def apply(self, changes) -> bool:
         machine = self._machine
+        machine.changes.append(str(changes))
+        if changes.needs >= Needs.DRAIN:
+            self.world.apps.stop_host(self._name, "change")
         if changes.patches:
             await asyncio.sleep(20)
-            if machine.broken_package:
+            if self._machine.broken_package:
                 raise Failure(Reason.PATCH_FAILED, "apt says: no.")
             return await super().apply(changes)
         machine.previous = dict(machine.settings), machine.max_pods
@@ -124,16 +166,25 @@ class _Host(FakeHost):
         machine = self._machine
         previous, machine.previous = machine.previous, None
         settings = dict(machine.settings)
+        if not keep and names.FAKE_PREVIOUS_VERSION in self.nodes.cached(self._name).annotations:
+            self.world.apps.stop_host(self._name, "downgrade", unready=True)
         await super().end_change(keep=keep)
         if previous and not keep:
+            machine.changes.append("undone")
             settings = previous[0]
             self._set_max_pods(previous[1])
         machine.settings.update(settings)
 
     async def reboot(self) -> None:
-        self._machine.boots.append(clock())
+        machine = self._machine
+        if machine.busy:
+            raise Failure(Reason.HOST_BUSY, f"A reboot would cut off {machine.busy}.")
+        machine.boots.append(clock())
         self.world.apps.stop_host(self._name, "reboot")
-        await asyncio.shield(super().reboot())
+        if machine.hangs_in_reboot:
+            self.world.set_dead(self._name)
+        else:
+            self.world.boot(self._name)
 
     async def reset(self) -> None:
         self._machine.marked, self._machine.was_reset = False, True

@@ -6,8 +6,8 @@ from bke_operator.api import names
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import HostRecord, Record
-from bke_operator.controllers.node import probing
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.controllers.worker import probing
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.provisioners.real import RealHosts
 from bke_operator.workload.cluster_info import ClusterInfo
 from bke_operator.workload.nodes import Node

@@ -5,6 +5,7 @@ import os
 import secrets
 import threading
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 
 from bke_operator.api import names
@@ -240,13 +241,13 @@ def lowest_ready(fleet: Fleet, app: str) -> Iterator[Callable[[], int]]:
         while not done.wait(0.3):
             counts.append(len(ready_pods(fleet, app)))
 
-    watcher = threading.Thread(target=watch)
-    watcher.start()
-    try:
-        yield lambda: min(counts)
-    finally:
-        done.set()
-        watcher.join()
+    with ThreadPoolExecutor(1) as thread:
+        watcher = thread.submit(watch)
+        try:
+            yield lambda: min(counts)
+        finally:
+            done.set()
+    watcher.result()  # a watch that has died has seen nothing
 
 
 def tokens(workload: Kube) -> list[str]:

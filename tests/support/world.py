@@ -3,13 +3,14 @@
 import asyncio
 import base64
 import functools
+import hmac
 import itertools
 import json
 import random
 from collections.abc import Callable
 
 from bke_operator.api import names
-from bke_operator.api.base import Key, Object
+from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.record import Purpose, Record, parse
 from bke_operator.controllers.term import Term
 from bke_operator.kinds import KINDS
@@ -18,6 +19,7 @@ from bke_operator.kube.resources import (
     BKE_NODES,
     BKE_POOLS,
     BKE_PROFILES,
+    CONFIG_MAPS,
     CRDS,
     NAMESPACES,
     NODES,
@@ -58,10 +60,11 @@ def kubeconfig_secret(token: str = "first", server: str = "https://memory.invali
 class World:
     """One server is both clusters. It also plays the kubelets."""
 
-    def __init__(self, dice: random.Random, lag: float = 0.05, **spec) -> None:
+    def __init__(self, dice: random.Random, lag: float = 0.05, instant=True, **spec) -> None:
+        """Unless it is `instant`, its hosts join as real ones do, and are probed like them."""
         self.server, self.dice = Server(), dice
         self.client = MemoryClient(self.server, dice, lag)
-        self.apps, self.machines = Apps(self.server), Machines(self)
+        self.apps, self.machines = Apps(self.server), Machines(self, instant)
         self._hosts = itertools.count(1)
         self.server.admit = _admitted
         self._operator: asyncio.Task | None = None
@@ -70,24 +73,28 @@ class World:
             *(manifest(CRDS, f"{kind.resource.plural}.{names.GROUP}") for kind in KINDS),
             manifest(BKE_CLUSTERS, CLUSTER.name, CLUSTER.namespace, spec=spec),
             kubeconfig_secret(),
+            manifest(CONFIG_MAPS, "cluster-info", "kube-public"),
         ):
             self.server.add(obj)
         self.set_version(OLD)
-        self.server.hooks.append(self._kubelet)
+        self.server.hooks += [self._kubelet, self._sign_token]
 
     async def start(self, *workers: str) -> "World":
         self._operator = asyncio.create_task(self._operate())
         return await self.join(*workers)
 
     async def join(self, *workers: str) -> "World":
+        self.apply(*workers)
+        await self.until(lambda: all(self.state(name) == "Ready" for name in workers))
+        return self
+
+    def apply(self, *workers: str) -> None:
         for name in workers:
             metadata = {"labels": {names.CLUSTER_LABEL: CLUSTER.name}}
             spec = {"ip": f"192.0.2.{next(self._hosts)}", "hostname": name}
             self.server.add(
                 _admitted(manifest(BKE_NODES, name, "ns", metadata=metadata, spec=spec))
             )
-        await self.until(lambda: all(self.state(name) == "Ready" for name in workers))
-        return self
 
     async def add_pool(self, size: int, **spec) -> list[str]:
         """Returns the names of its workers, once they are Ready."""
@@ -145,6 +152,15 @@ class World:
         self.machines[name].dead = dead
         self.set_ready(name, not dead)
 
+    def boot(self, name: str) -> None:
+        """Its kubelet reports a new boot id in a moment."""
+        if self.node(name):
+            boot = {names.FAKE_BOOT_ID: f"boot-{len(self.server.history)}"}
+            self.server.patch("nodes", Key("", name), {"metadata": {"annotations": boot}})
+
+    def uncordon(self, name: str) -> None:
+        self.server.patch("nodes", Key("", name), {"spec": {"unschedulable": None}})
+
     def change(self, name: str, annotations: Object | None = None, **spec) -> None:
         patch = {"metadata": {"annotations": annotations or {}}, "spec": spec}
         self.server.patch("bkenodes", Key("ns", name), patch)
@@ -152,6 +168,14 @@ class World:
     def delete(self, *workers: str) -> None:
         for name in workers:
             self.server.delete("bkenodes", Key("ns", name))
+
+    def restore(self, plural: str, saved: list[Object]) -> None:
+        """Put these objects in place of the present ones, as from a backup: with no status."""
+        for obj in saved:
+            self.server.delete(plural, key_of(obj), at_once=True)
+            kept = ("name", "namespace", "labels", "annotations", "finalizers")
+            metadata = {name: obj["metadata"][name] for name in kept if name in obj["metadata"]}
+            self.server.add(merged(obj, {"status": None}) | {"metadata": metadata}, plural)
 
     def set_ready(self, name: str, ready: bool) -> None:
         condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": f"{now():%FT%T}Z"}
@@ -238,6 +262,13 @@ class World:
         for annotation in _REPORTED:
             if asked.get(annotation) != was.get(annotation):
                 later(self.dice.uniform(0, 2), self._report_asked, name, annotation)
+
+    def _sign_token(self, plural: str, old: Object | None, new: Object | None) -> None:
+        if plural == "secrets" and (token := (new or {}).get("stringData")):
+            digest = hmac.digest(token["token-secret"].encode(), b"head.", "sha256")
+            signature = f"head..{base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
+            data = {f"jws-kubeconfig-{token['token-id']}": signature}
+            self.server.patch("configmaps", Key("kube-public", "cluster-info"), {"data": data})
 
     def _report_asked(self, name: str, annotation: str) -> None:
         if node := self.node(name):

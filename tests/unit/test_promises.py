@@ -20,8 +20,8 @@ from bke_operator.api.record import (
     parse,
 )
 from bke_operator.api.states import Retry
-from bke_operator.controllers.node import inputs
 from bke_operator.controllers.node.migration import record_from_node
+from bke_operator.controllers.worker import inputs
 from tests.released.surface import surface
 from tests.support.observing import NOW, OWNER, bkecluster, bkenode, node, seen
 

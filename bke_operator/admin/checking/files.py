@@ -3,7 +3,7 @@
 import shutil
 import subprocess
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bke_operator.admin.yaml_files import read_bytes, yaml_documents
@@ -24,6 +24,7 @@ _METADATA = """
 class Manifest:
     place: str  # FILE:LINE
     obj: Object = field(repr=False)
+    is_in_folder: bool = False  # which was named as a whole
 
 
 def read(paths: Sequence[str], skipped: list[str] | None = None) -> list[Manifest]:
@@ -39,7 +40,7 @@ def read(paths: Sequence[str], skipped: list[str] | None = None) -> list[Manifes
                 if is_folder and skipped is not None and _is_anothers(document):
                     skipped.append(f"{place}, which is no Kubernetes object")
                 else:
-                    found += _objects(place, document)
+                    found += (replace(e, is_in_folder=is_folder) for e in _objects(place, document))
     return found
 
 

@@ -12,11 +12,18 @@ from pydantic import BaseModel
 from bke_operator.admin.checking.files import Manifest, schema_problems
 from bke_operator.admission import cluster_rules, node_rules
 from bke_operator.admission.problems import Denied, Problem, shown
-from bke_operator.admission.reading import read_cluster, read_node, read_pool, read_profile
+from bke_operator.admission.reading import (
+    read_cluster,
+    read_node,
+    read_pool,
+    read_profile,
+    read_rollout,
+)
 from bke_operator.api import names, syntax
 from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
+from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.states import Provisioning
 from bke_operator.kinds import KINDS
@@ -43,6 +50,7 @@ class Verdict:
     node: BKENode | None = None
     cluster: BKECluster | None = None
     profile: BKEHostProfile | None = None
+    pool: BKENodePool | None = None
     secret: Object | None = field(default=None, repr=False)  # as the API server would store it
     node_name: str = ""
     host_checked: bool = False
@@ -113,7 +121,10 @@ def _by_itself(
     obj["spec"] = _without_nulls(_table(obj.get("spec")))
     try:
         if kind == "BKENodePool":  # the mode is unknown, so no credentials are asked for
-            return verdict, problems + read_pool(obj, Provisioning.KWOK)[1]
+            verdict.pool, found = read_pool(obj, Provisioning.KWOK)
+            return verdict, problems + found
+        if kind == "BKERollout":
+            return verdict, problems + read_rollout(obj)[2]
         if kind == "BKEHostProfile":
             verdict.profile, found = read_profile(obj)
             return verdict, problems + found
@@ -140,13 +151,14 @@ def _identity(obj: Object, key: Key) -> Iterator[Problem]:
     kind = obj["kind"]
     version = "v1" if kind == "Secret" else names.API_VERSION
     if kind not in (*_MODELS, "Secret"):
-        fix = "write BKENode, BKENodePool, BKECluster, BKEHostProfile or Secret"
+        fix = "write BKENode, BKENodePool, BKECluster, BKEHostProfile, BKERollout or Secret"
         yield Problem("kind", f"{shown(kind)} is not known", fix)
     elif obj.get("apiVersion") != version:
         yield Problem("apiVersion", f"is not that of a {kind}", f"write {version}")
     fix = "use lower-case letters, digits and '-', with a letter or digit at each end"
     if not key.name:
-        yield Problem("metadata.name", "is required", "add it")
+        if kind != "BKERollout" or not obj["metadata"].get("generateName"):
+            yield Problem("metadata.name", "is required", "add it")
     elif not syntax.is_dns_name(key.name):
         yield Problem("metadata.name", f"{shown(key.name)} is not a name", fix)
     if not syntax.is_node_name(key.namespace) or "." in key.namespace:

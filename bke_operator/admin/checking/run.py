@@ -16,7 +16,7 @@ from bke_operator.api.checks import Check, Finding
 from bke_operator.api.errors import Error, Failure
 from bke_operator.api.node import BKENode
 from bke_operator.api.states import Provisioning, Reason
-from bke_operator.controllers.node import preflight
+from bke_operator.controllers.worker import preflight
 from bke_operator.kube.client import ApiError, Client, Connection, NotFound
 from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES
 from bke_operator.provisioners.host import Facts, Standing

@@ -3,17 +3,22 @@
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import TypeVar
 
 from bke_operator.admin.checking import rules
 from bke_operator.admin.checking.files import Manifest
-from bke_operator.api.base import Key, Object, key_of
+from bke_operator.api import names
+from bke_operator.api.base import ClusterMember, Key, Object, key_of
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
+from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile, ProfileSpec
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_PROFILES
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_POOLS
 
+NOTHING_TO_PLAN = "there is no BKENode, BKENodePool, BKECluster or BKEHostProfile in these files"
+_Kind = TypeVar("_Kind", BKECluster, BKENode, BKENodePool, BKEHostProfile)
 _LAST_APPLIED = "kubectl.kubernetes.io/last-applied-configuration"
 _LOGIN = {
     *("ip", "sshAddress", "port", "hostKey", "bastion"),
@@ -39,67 +44,99 @@ class Objects:
     clusters: dict[Key, BKECluster]
     nodes: dict[Key, BKENode]
     profiles: dict[Key, BKEHostProfile]
-    changed: Mapping[tuple[str, Key], Sequence[Value]]  # by kind and key
-    skipped: Sequence[str]
+    pools: dict[Key, BKENodePool]
+    changed: dict[tuple[str, Key], Sequence[Value]] = field(default_factory=dict)  # all given
+    declared: Sequence[tuple[str, Key]] = ()  # the stored ones that a tool has applied
+    whole: set[Key] = field(default_factory=set)  # the clusters whose folders are given
+    skipped: set[str] = field(default_factory=set)
 
     def cluster_of(self, kind: str, key: Key) -> Key:
-        if kind == BKE_CLUSTERS.kind:
-            return key
-        return (self.nodes[key] if kind == BKE_NODES.kind else self.profiles[key]).cluster_key
+        members: dict[str, Mapping[Key, ClusterMember]]
+        members = {BKE_NODES.kind: self.nodes, BKE_POOLS.kind: self.pools}
+        return (
+            key if kind == BKE_CLUSTERS.kind else members.get(kind, self.profiles)[key].cluster_key
+        )
+
+    def absent(self, cluster: Key) -> list[tuple[str, Key]]:
+        """Return the objects that have been applied, and that the cluster's folder lacks."""
+        return self._not_given(cluster) if cluster in self.whole else []
+
+    def unmentioned(self, cluster: Key) -> list[str]:
+        """Name the BKENodes that single files leave out, though they have others."""
+        has_some = any(kind == BKE_NODES.kind for kind, _ in self.changed)
+        left = self._not_given(cluster) if has_some and cluster not in self.whole else ()
+        return [key.name for kind, key in left if kind == BKE_NODES.kind]
+
+    def _not_given(self, cluster: Key) -> list[tuple[str, Key]]:
+        return [
+            e for e in self.declared if e not in self.changed and self.cluster_of(*e) == cluster
+        ]
 
 
 def overlaid(
-    clusters: Sequence[Object],
-    nodes: Sequence[Object],
-    given: Sequence[Manifest],
-    only: str,
-    namespace: str,
-    profiles: Sequence[Object] = (),
+    items: Mapping[str, Sequence[Object]], given: Sequence[Manifest], only: str, namespace: str
 ) -> Objects:
-    """`only` is the namespace that was read, if not all were; `namespace` the default one.
+    """Apply manifests to the stored `items` of each kind. Raise Error if admission would deny one.
 
-    Raises Error for a manifest that admission would deny.
+    `only` is the namespace that was read, if not all were; `namespace` the default one.
     """
-    stored = {(BKE_CLUSTERS.kind, key_of(obj)): obj for obj in clusters}
-    stored |= {(BKE_NODES.kind, key_of(obj)): obj for obj in nodes}
-    stored |= {(BKE_PROFILES.kind, key_of(obj)): obj for obj in profiles}
-    old_clusters = {key_of(obj): obj for obj in clusters}
-    old_nodes = {key_of(obj): BKENode.model_validate(obj) for obj in nodes}
-    verdicts = rules.judge(given, only or namespace, old_nodes, old_clusters)
+    stored = {(kind, key_of(obj)): obj for kind, objects in items.items() for obj in objects}
+
+    def parsed(model: type[_Kind]) -> dict[Key, _Kind]:
+        return {key_of(obj): model.model_validate(obj) for obj in items[model.__name__]}
+
+    declared = [e for e, obj in stored.items() if e[0] != BKE_CLUSTERS.kind and _is_applied(obj)]
+    found = Objects(
+        parsed(BKECluster),
+        parsed(BKENode),
+        parsed(BKEHostProfile),
+        parsed(BKENodePool),
+        declared=sorted(declared),
+        skipped={each.obj["kind"] for each in given if not rules.concerns_us(each)},
+    )
+    old_clusters = {key_of(obj): obj for obj in items[BKE_CLUSTERS.kind]}
+    verdicts = rules.judge(given, only or namespace, found.nodes, old_clusters)
     if denied := [f"{v.place}: {r.message}" for v in verdicts for r in v.remarks if r.blocks]:
         raise Error("\n".join(denied[:20]))
-    found = Objects(
-        {k: BKECluster.model_validate(o) for k, o in old_clusters.items()},
-        old_nodes,
-        {key_of(obj): BKEHostProfile.model_validate(obj) for obj in profiles},
-        {},
-        (),
-    )
-    changed, skipped = {}, {each.obj["kind"] for each in given if not rules.concerns_us(each)}
     for verdict, manifest in zip(verdicts, filter(rules.concerns_us, given), strict=True):
-        if verdict.kind not in (BKE_CLUSTERS.kind, BKE_NODES.kind, BKE_PROFILES.kind):
-            skipped.add(verdict.kind)
+        if verdict.kind not in items:
+            found.skipped.add(verdict.kind)
             continue
         if only and verdict.key.namespace != only:
             raise Error(f"{verdict.place} is in namespace {verdict.key.namespace}; leave out -n")
-        old = stored.get((verdict.kind, verdict.key))
-        model = verdict.node or verdict.cluster or verdict.profile
-        assert model
-        # What admission has put into its plain form, but only the fields that were typed.
-        typed = model.model_dump(mode="json", exclude_unset=True, exclude={"status"})
-        new = _applied(old, typed, manifest.obj) if old else typed
-        before = type(model).model_validate(old).spec.dump() if old else {}
-        if verdict.node:
-            found.nodes[verdict.key] = BKENode.model_validate(_with_login_of(old or new, new))
-        elif verdict.profile:
-            found.profiles[verdict.key] = _with_checks_of(old, BKEHostProfile.model_validate(new))
-        else:
-            found.clusters[verdict.key] = BKECluster.model_validate(new)
-        after = type(model).model_validate(new).spec.dump()
-        changed[verdict.kind, verdict.key] = list(_values("spec", before, after))
-    if given and not changed:
-        raise Error("there is no BKENode, BKECluster or BKEHostProfile in these files")
-    return replace(found, changed=changed, skipped=sorted(skipped))
+        _apply(found, verdict, manifest, stored.get((verdict.kind, verdict.key)))
+        if manifest.is_in_folder and (verdict.node or verdict.cluster):
+            found.whole.add(found.cluster_of(verdict.kind, verdict.key))
+    if given and not found.changed:
+        raise Error(NOTHING_TO_PLAN)
+    return found
+
+
+def _apply(found: Objects, verdict: rules.Verdict, manifest: Manifest, old: Object | None) -> None:
+    model = verdict.node or verdict.cluster or verdict.profile or verdict.pool
+    assert model
+    # What admission has put into its plain form, but only the fields that were typed.
+    typed = model.model_dump(mode="json", exclude_unset=True, exclude={"status"})
+    new = _applied(old, typed, manifest.obj) if old else typed
+    if verdict.node:
+        found.nodes[verdict.key] = BKENode.model_validate(_with_login_of(old or new, new))
+    elif verdict.profile:
+        found.profiles[verdict.key] = _with_checks_of(old, BKEHostProfile.model_validate(new))
+    elif verdict.pool:
+        found.pools[verdict.key] = BKENodePool.model_validate(new)
+    else:
+        found.clusters[verdict.key] = BKECluster.model_validate(new)
+    before, after = (type(model).model_validate(e).spec.dump() if e else {} for e in (old, new))
+    found.changed[verdict.kind, verdict.key] = list(_values("spec", before, after))
+
+
+def _is_applied(obj: Object) -> bool:
+    """Tell an object that kubectl or a GitOps tool has applied. A pool applies its workers too."""
+    metadata = obj["metadata"]
+    if obj["kind"] == BKE_NODES.kind and names.POOL_LABEL in metadata.get("labels", ()):
+        return False
+    by_server = any(each["operation"] == "Apply" for each in metadata.get("managedFields", ()))
+    return by_server or _LAST_APPLIED in metadata.get("annotations", ())
 
 
 def _applied(old: Object, typed: Object, raw: Object) -> Object:
@@ -156,7 +193,7 @@ def _merged(old: Object, new: Object) -> Object:
 
 
 def _values(at: str, old: object, new: object) -> Iterator[Value]:
-    if old == new or at == "spec.password":
+    if old == new or at.endswith(".password"):
         return
     if isinstance(old, dict | None) and isinstance(new, dict | None) and (old or new):
         old, new = old or {}, new or {}

@@ -5,12 +5,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
+from bke_operator.admin import rollouts
 from bke_operator.admin.checking.files import Manifest
 from bke_operator.admin.checking.sources import Sources, connector
-from bke_operator.admin.planning import obstacles, snapshot
+from bke_operator.admin.planning import membership, obstacles, snapshot
 from bke_operator.admin.planning.overlay import Objects, Value, overlaid
 from bke_operator.admin.planning.workers import DRAIN, REBOOT, Worker, examined
-from bke_operator.admin.setup.connect import require_installation
 from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
@@ -18,14 +18,22 @@ from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import Purpose
+from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import Provisioning
-from bke_operator.controllers.disruption import demand
-from bke_operator.controllers.disruption.forecast import Forecast, forecast
 from bke_operator.controllers.disruption.member import Member
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.controllers.rollout import demand
+from bke_operator.controllers.rollout.forecast import Forecast, forecast
+from bke_operator.controllers.rollout.members import member_of
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.client import Client
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_PROFILES, DISRUPTION_BUDGETS
-from bke_operator.management.inventory import in_force
+from bke_operator.kube.resources import (
+    BKE_CLUSTERS,
+    BKE_NODES,
+    BKE_POOLS,
+    BKE_PROFILES,
+    DISRUPTION_BUDGETS,
+)
+from bke_operator.management.inventory import heeded, in_force
 from bke_operator.management.keys import KeyStore
 from bke_operator.provisioners.kwok import FakeHosts
 from bke_operator.provisioners.real import RealHosts
@@ -64,10 +72,10 @@ async def plan(
     client: Client, given: Sequence[Manifest], namespace: str, *, ssh: bool, copies: bool
 ) -> list[ClusterPlan]:
     """For the clusters that the manifests concern; without any, for all in the namespace."""
-    await require_installation(client)
-    kinds = BKE_CLUSTERS, BKE_NODES, BKE_PROFILES
-    clusters, nodes, profiles = [await client.items(kind, namespace) for kind in kinds]
-    objects = overlaid(clusters, nodes, given, namespace, client.connection.namespace, profiles)
+    under_way = heeded(await rollouts.every(client, namespace))
+    kinds = BKE_CLUSTERS, BKE_NODES, BKE_POOLS, BKE_PROFILES
+    stored = {kind.kind: await client.items(kind, namespace) for kind in kinds}
+    objects = overlaid(stored, given, namespace, client.connection.namespace)
     concerned = {objects.cluster_of(kind, key) for kind, key in objects.changed}
     if missing := concerned - objects.clusters.keys():
         raise Error(
@@ -81,8 +89,9 @@ async def plan(
             workload = Workload(connected, Nodes(connected), await read_cluster_info(connected))
             await workload.nodes.cache.refresh()
             own = in_force(each for each in objects.profiles.values() if each.cluster_key == key)
-            cluster = demand.knowing(objects.clusters[key], own)
-            planner = _Planner(client, objects, cluster, own, workload)
+            cluster = demand.with_profiles(objects.clusters[key], own)
+            going = tuple(each for each in under_way if each.cluster_key == key)
+            planner = _Planner(client, objects, cluster, own, going, workload)
             plans.append(await planner.plan(ssh=ssh, copies=copies))
     return plans
 
@@ -93,6 +102,7 @@ class _Planner:
     objects: Objects
     cluster: BKECluster
     profiles: tuple[BKEHostProfile, ...]
+    rollouts: tuple[BKERollout, ...]
     workload: Workload
 
     async def plan(self, *, ssh: bool, copies: bool) -> ClusterPlan:
@@ -103,6 +113,8 @@ class _Planner:
         found = ClusterPlan(key, list(self._changes()))
         by_name = {worker.seen.node.key.name: worker for worker in workers}
         found.steps = [*self._at_once(workers), *self._in_turn(by_name)]
+        moves = await membership.moves(self.objects, key, client)
+        found.steps += [_step_of(move, by_name) for move in moves]
         found.notes = list(self._notes(workers))
         draining = [step for step in found.steps if step.disruption in (DRAIN, REBOOT)]
         budgets = await client.items(DISRUPTION_BUDGETS) if draining else []
@@ -113,16 +125,20 @@ class _Planner:
             found.notes.append(f"As seen from here, {closed}")
         if copies and draining:
             joined = [worker.seen.node for worker in workers if worker.seen.joined]
-            drained = [step.worker for step in draining]
+            drained = [step.worker for step in draining if step.operation != Purpose.REMOVE]
             found.scene = await snapshot.take(self.workload, spec, joined, drained, budgets)
         return found
 
     def _changes(self) -> Iterator[Value]:
         changed = self.objects.changed
         yield from changed.get((BKE_CLUSTERS.kind, self.cluster.key), ())
-        for profile in self.profiles:
-            for value in changed.get((BKE_PROFILES.kind, profile.key), ()):
-                yield replace(value, field=f"BKEHostProfile {profile.key.name} {value.field}")
+        for (kind, key), values in sorted(changed.items()):
+            is_own = self.objects.cluster_of(kind, key) == self.cluster.key
+            for value in values if is_own and kind in (BKE_PROFILES.kind, BKE_POOLS.kind) else ():
+                yield replace(value, field=f"{kind} {key.name} {value.field}")
+        for kind, key in self.objects.absent(self.cluster.key):
+            if kind != BKE_NODES.kind:
+                yield Value(f"{kind} {key.name} {membership.PRUNED}")
 
     def _observations(self) -> Iterator[Observation]:
         keys = KeyStore(self.client, in_use=lambda: True)  # so it never makes a key
@@ -140,13 +156,15 @@ class _Planner:
                 self.workload.info,
                 found=found,
                 profiles=self.profiles,
+                rollouts=self.rollouts,
             )
 
     def _at_once(self, workers: Sequence[Worker]) -> Iterator[Step]:
         for worker in workers:
             node = worker.seen.node
             if _is_to_join(node):
-                yield Step(node.key.name, "Join", "none", [Value("ip", "", node.spec.ip)])
+                operation = "Adopt" if node.spec.adopt else "Join"
+                yield Step(node.key.name, operation, "none", [Value("ip", "", node.spec.ip)])
             elif values := [
                 *self.objects.changed.get((BKE_NODES.kind, node.key), ()),
                 *worker.metadata(),
@@ -156,14 +174,15 @@ class _Planner:
     def _in_turn(self, workers: dict[str, Worker]) -> Iterator[Step]:
         """What happens by itself comes first, and then what would after an `update` of all."""
         now = datetime.now(UTC)
-        members = {name: Member.of(worker.seen) for name, worker in workers.items()}
+        members = {name: member_of(worker.seen) for name, worker in workers.items()}
         steps = list(_steps(forecast(self.cluster, members.values(), now), workers, members))
         yield from steps
         updated = {step.worker for step in steps if step.operation == Purpose.UPDATE}
         later = {name for name, worker in workers.items() if worker.changes} - updated
         for name in members if later else ():
-            asked = Member.of(workers[name].asked_to_update()) if name in later else members[name]
-            wants = tuple(each for each in asked.wants if name in later and each is Purpose.UPDATE)
+            asked = member_of(workers[name].asked_to_update()) if name in later else members[name]
+            update = asked.demand(Purpose.UPDATE) if name in later else None
+            wants = (update,) if update else ()
             members[name] = replace(asked, wants=wants)
         last = max((step.wave or 0 for step in steps), default=0)
         for step in _steps(forecast(self.cluster, members.values(), now), workers, members):
@@ -187,8 +206,10 @@ class _Planner:
             yield "Automatic work begins only inside a maintenance window."
         if (canary := spec.rollout.canary) and canary.soak_seconds:
             yield f"After the canary, the others wait for {canary.soak_seconds} s."
+        if left := self.objects.unmentioned(self.cluster.key):
+            yield f"Not in these files, and removed if your tool prunes: {listed(left)}."
         if self.objects.skipped:
-            yield f"Objects of other kinds are left out: {', '.join(self.objects.skipped)}."
+            yield f"Objects of other kinds are left out: {', '.join(sorted(self.objects.skipped))}."
         for note in sorted({worker.note for worker in workers} - {""}):
             yield f"{listed(w.seen.node.key.name for w in workers if w.note == note)}: {note}"
 
@@ -215,6 +236,12 @@ def _steps(
                 held = wait or seen.blocker
                 why = held.message if held else seen.node.status.message
                 yield replace(step(name, purpose), waits=why)
+
+
+def _step_of(move: membership.Move, workers: dict[str, Worker]) -> Step:
+    worker = workers.get(move.worker)
+    is_drained = worker and worker.seen.joined and not worker.seen.node.retained
+    return Step(move.worker, move.operation, DRAIN if is_drained else "none", [move.why])
 
 
 def _is_to_join(node: BKENode) -> bool:

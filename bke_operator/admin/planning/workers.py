@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 from bke_operator.admin.planning.overlay import Value
 from bke_operator.api import names
 from bke_operator.api.errors import Error
-from bke_operator.api.record import Purpose, Record
-from bke_operator.controllers.node import probing, requests
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.api.record import Purpose
+from bke_operator.controllers.worker import probing
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.provisioners.host import Change, Needs
 from bke_operator.provisioners.plan import changed_parts
 from bke_operator.workload.connection import Workload
@@ -60,7 +60,7 @@ class Worker:
             yield Value("taints", old, new)
 
     def asked_to_update(self) -> Observation:
-        return _with_record(self.seen, self.seen.node.record.with_requests(update=True))
+        return _annotated(self.seen, names.UPDATE, "")
 
     def _updated(self) -> Iterator[Value]:
         for change in self.changes:
@@ -68,10 +68,9 @@ class Worker:
 
 
 async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> Worker:
-    """With the requests of its annotations taken in, and its host compared anew."""
+    """Compare a worker's host anew, if it can be read."""
     if not seen.joined or not seen.cluster:
         return Worker(seen)
-    seen = _with_record(seen, requests.take(seen, ()).record)
     last, why = seen.node.status.host, "--no-ssh"
     if last and last.failure:  # a wrong password is not tried once more
         why = last.failure
@@ -92,7 +91,8 @@ async def _compared(seen: Observation, workload: Workload) -> Worker:
         changes = probing.differences(seen, host, await host.inspect())
     found = probing.described(seen, changes)
     if not changes and not changes.obstacle:
-        seen = _with_record(seen, seen.node.record.with_host(applied=seen.host_settings))
+        record = seen.node.record.with_host(applied=seen.host_settings)
+        seen = _annotated(seen, names.NODE_RECORD, str(record))
     fixed = found.immutable and f"{', '.join(found.immutable)} cannot change in place."
     seen = seen.with_status(seen.node.status.model_copy(update={"host": found}))
     return Worker(seen, () if fixed else changes.items, fixed or found.obstacle or found.problem)
@@ -111,8 +111,7 @@ def _estimated(seen: Observation, note: str) -> Worker:
     return Worker(seen, tuple(Change(part, needs) for part in parts), note)
 
 
-def _with_record(seen: Observation, record: Record) -> Observation:
+def _annotated(seen: Observation, name: str, value: str) -> Observation:
     old = seen.node.metadata
-    kept = {k: v for k, v in old.annotations.items() if k not in names.REQUESTS}
-    new = old.model_copy(update={"annotations": kept | {names.NODE_RECORD: str(record)}})
+    new = old.model_copy(update={"annotations": old.annotations | {name: value}})
     return replace(seen, node=seen.node.model_copy(update={"metadata": new}))

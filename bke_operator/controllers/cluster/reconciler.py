@@ -1,6 +1,5 @@
-"""The BKECluster reconciler: its connection, its status, and requests for all its workers."""
+"""The BKECluster reconciler: its connection, its status, and a retry of all its workers."""
 
-from collections.abc import Sequence
 from datetime import datetime
 
 from bke_operator import telemetry
@@ -8,18 +7,13 @@ from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster, ClusterStatus
 from bke_operator.api.node import BKENode
-from bke_operator.api.record import Purpose
 from bke_operator.api.states import ClusterState, Event, State
 from bke_operator.controllers.cluster import status
 from bke_operator.controllers.context import Context
-from bke_operator.controllers.disruption import demand
 from bke_operator.controllers.manager import Reconciler
+from bke_operator.controllers.rollout import demand, intake, retries
 from bke_operator.kube.queue import Queue
-from bke_operator.kube.resources import BKE_CLUSTERS
-from bke_operator.wording import listed
 
-_REQUESTS = (names.RETRY, *names.REQUESTS)
-_ALL = {"all", "now", "true"}
 _ANNOUNCED = {
     ClusterState.READY: Event.CLUSTER_READY,
     ClusterState.UNHEALTHY: Event.CLUSTER_UNHEALTHY,
@@ -39,12 +33,15 @@ class ClusterReconciler(Reconciler):
             self.node_changed(key, node.cluster_key)
 
     def node_changed(self, bkenode: Key, cluster: Key) -> None:
-        """A reconcile reads every worker, so the more there are, the longer changes gather."""
+        """Let changes gather for longer the more workers there are, since a pass reads them all."""
         workers = self._context.inventory.by_cluster.count(cluster)
         self.queue.add_after(cluster, 0.2 + workers / 1000)
 
     def wait_changed(self, bkenode: Key, cluster: Key) -> None:
         self.node_changed(bkenode, cluster)
+
+    def rollout_changed(self, key: Key, cluster: Key) -> None:
+        self.node_changed(key, cluster)
 
     async def reconcile(self, key: Key) -> float | None:
         telemetry.subject.set(str(key))
@@ -53,17 +50,27 @@ class ClusterReconciler(Reconciler):
             context.connections.close(key)
             return None
         context.connections.open(key)
-        workers, connection = context.inventory.workers(key), context.connection(key)
-        if request := next(filter(cluster.metadata.annotations.__contains__, _REQUESTS), None):
-            await self._pass_on(cluster, workers, request)
+        if names.RETRY in cluster.metadata.annotations:
+            await self._pass_retry_on(cluster)
             return None
+        async with context.lock(key, retries.STATUS_LOCK):
+            return await self._update_status(context.inventory.clusters.get(key) or cluster)
+
+    async def _update_status(self, cluster: BKECluster) -> float | None:
+        context, key = self._context, cluster.key
+        inventory, connection, now = context.inventory, context.connection(key), context.now()
         if not connection.workload and not connection.problem:
             return None  # still connecting
-        current, now = demand.knowing(cluster, context.inventory.profiles_of(key)), context.now()
-        derived = status.derive(current, connection, workers, context.ledger(key), now)
+        current, ledger = (
+            demand.with_profiles(cluster, inventory.profiles_of(key)),
+            context.ledger(key),
+        )
+        workers, rollouts = inventory.workers(key), inventory.rollouts_of(key)
+        derived = status.derive(current, connection, workers, ledger, rollouts, now)
         await self._report(cluster, derived)
         ends = (datetime.fromisoformat(c.soak_until) for c in derived.canaries if c.soak_until)
-        return min(((end - now).total_seconds() for end in ends if end > now), default=None)
+        timers = [ledger.gathers_for(now), *((end - now).total_seconds() for end in ends)]
+        return min((seconds for seconds in timers if seconds > 0), default=None)
 
     async def _report(self, cluster: BKECluster, derived: ClusterStatus) -> None:
         if derived != cluster.status:
@@ -72,37 +79,29 @@ class ClusterReconciler(Reconciler):
             if event and derived.cluster_status != cluster.status.cluster_status:
                 self._context.events.add(cluster, event, derived.conditions[0].message)
 
-    async def _pass_on(self, cluster: BKECluster, workers: Sequence[BKENode], request: str) -> None:
-        """To the nodes first, so that a crash in between repeats the request and cannot lose it."""
-        value = cluster.metadata.annotations[request]
-        words, cancels = set(value.replace(",", " ").split()), value.strip().lower() in names.CANCEL
-        chosen = [worker for worker in workers if {worker.spec.ip, worker.key.name} & words]
-        unknown = words - {word for worker in chosen for word in (worker.spec.ip, worker.key.name)}
-        if request == names.RETRY and not chosen and not any(word[0].isdigit() for word in words):
-            chosen = [worker for worker in workers if _has_something_to_retry(worker)]
-        elif words <= _ALL or cancels:  # any word will do for a retry, but not for a reboot
-            chosen = list(workers)
-        elif unknown:
-            text = f"{request} names no worker of this cluster: {listed(unknown)}."
-            self._context.events.add(cluster, Event.REQUEST_FAILED, text)
+    async def _pass_retry_on(self, cluster: BKECluster) -> None:
+        """Annotate the workers first, so that a crash in between repeats it and cannot lose it."""
+        context, by = self._context, cluster.metadata.signer(names.RETRY)
+        workers = context.inventory.workers(cluster.key)
+        words = set(cluster.metadata.annotations[names.RETRY].replace(",", " ").split())
+        chosen = intake.named_by(words, workers)
+        if chosen or any(word[0].isdigit() for word in words):
+            intake.complain_of_strangers(context, cluster, names.RETRY, words, chosen)
+        else:  # any word will do for all
+            chosen = list(filter(_has_something_to_retry, workers))
+            for rollout in context.inventory.rollouts_of(cluster.key):
+                await retries.revive(context, rollout, by)
         for worker in sorted(chosen, key=lambda each: each.key):  # the order in which they go
-            await self._context.store.annotate(worker, {request: value if cancels else ""})
-        if request != names.REBOOT and not cancels and cluster.status.stopped_changes:
-            cluster = await self._forget_stops(cluster, request)
-        metadata = {
-            "resourceVersion": cluster.metadata.resource_version,
-            "annotations": {request: None},
-        }
-        obj = await self._context.client.patch(BKE_CLUSTERS, cluster.key, {"metadata": metadata})
-        self._context.inventory.clusters.remember(obj)
-
-    async def _forget_stops(self, cluster: BKECluster, request: str) -> BKECluster:
-        """Those of workers that still exist come back from their records."""
-        stops = () if request == names.RETRY else cluster.status.stopped_changes
-        kept = tuple(s for s in stops if demand.REQUESTS.get(Purpose(s.operation)) != request)
-        forgotten = cluster.status.model_copy(update={"stopped_changes": kept})
-        return await self._context.store.write_cluster_status(cluster, forgotten)
+            await context.store.annotate(
+                worker, {names.RETRY: "", names.SIGNATURES[names.RETRY]: by}
+            )
+        await retries.forget_stops(context, cluster.key, lambda _: True)
+        latest = context.inventory.clusters.get(cluster.key) or cluster
+        if latest.metadata.annotations == cluster.metadata.annotations:
+            await context.store.annotate_cluster(latest, {names.RETRY: None})
 
 
 def _has_something_to_retry(worker: BKENode) -> bool:
-    return worker.status.state != State.READY or bool(worker.record.stop or worker.record.delay)
+    record = worker.record
+    has_failed = any(each.result.is_failure for each in record.verdicts.values())
+    return worker.status.state != State.READY or bool(record.stops or record.delays or has_failed)

@@ -8,11 +8,12 @@ from urllib.parse import urlsplit
 from bke_operator.api.base import Condition, condition, stamp
 from bke_operator.api.cluster import BKECluster, ClusterStatus, Endpoint
 from bke_operator.api.node import BKENode
-from bke_operator.api.record import Purpose
+from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import JOINING, ClusterState, State
-from bke_operator.controllers.cluster import rollout
-from bke_operator.controllers.disruption import canary
+from bke_operator.controllers.cluster import conditions
 from bke_operator.controllers.disruption.ledger import Ledger
+from bke_operator.controllers.operations import OPERATIONS
+from bke_operator.controllers.rollout import canary
 from bke_operator.wording import listed
 from bke_operator.workload import joining
 from bke_operator.workload.connections import ConnectionState
@@ -21,11 +22,11 @@ _BY_STATE = {
     State.DELETE_FAILED: ClusterState.SCALING_DOWN_FAILED,
     State.UPGRADE_FAILED: ClusterState.UPGRADE_FAILED,
     State.UPGRADING: ClusterState.UPGRADING,
-    State.UPDATE_FAILED: ClusterState.UPGRADE_FAILED,
-    State.UPDATING: ClusterState.UPGRADING,
+    State.UPDATE_FAILED: ClusterState.UPDATE_FAILED,
+    State.UPDATING: ClusterState.UPDATING,
     State.REBOOT_FAILED: ClusterState.UNHEALTHY,
     State.REBOOTING: ClusterState.REBOOTING,
-    State.PATCH_FAILED: ClusterState.UPGRADE_FAILED,
+    State.PATCH_FAILED: ClusterState.PATCH_FAILED,
     State.PATCHING: ClusterState.PATCHING,
     State.REPAIRING: ClusterState.UNHEALTHY,
     State.MAINTENANCE: ClusterState.READY,
@@ -38,19 +39,16 @@ _PRECEDENCE = (
     ClusterState.SCALING_DOWN,
     ClusterState.SCALING_DOWN_FAILED,
     ClusterState.UPGRADE_FAILED,
+    ClusterState.UPDATE_FAILED,
+    ClusterState.PATCH_FAILED,
     ClusterState.UPGRADING,
+    ClusterState.UPDATING,
     ClusterState.PATCHING,
     ClusterState.REBOOTING,
     ClusterState.SCALING_UP,
     ClusterState.SCALING_UP_FAILED,
     ClusterState.UNHEALTHY,
 )
-_BY_PURPOSE = {
-    Purpose.UPGRADE: ClusterState.UPGRADING,
-    Purpose.UPDATE: ClusterState.UPGRADING,
-    Purpose.REBOOT: ClusterState.REBOOTING,
-    Purpose.PATCH: ClusterState.PATCHING,
-}
 _NO_RIGHTS = (
     "The kubeconfig may not read Deployments, StatefulSets or volumes. So workloads are judged by "
     "their Pods alone, and a worker whose Pods have claims is not removed. Run "
@@ -63,6 +61,7 @@ def derive(
     connection: ConnectionState,
     workers: Sequence[BKENode],
     ledger: Ledger,
+    rollouts: Sequence[BKERollout],
     now: datetime,
 ) -> ClusterStatus:
     before, generation = cluster.status, cluster.metadata.generation
@@ -74,14 +73,14 @@ def derive(
             "WorkersCanJoin", not missing, "Missing" if missing else "Ready", missing
         )
         shown = {_contribution(worker) for worker in workers}
-        shown |= {_BY_PURPOSE[each] for each in rollout.under_way(ledger) & _BY_PURPOSE.keys()}
-        more += [rollout.up_to_date(cluster, ledger, workload.info.version)]
-        more += rollout.disruption_allowed(ledger)
+        shown |= {_BY_STATE[OPERATIONS[each].shown.state] for each in conditions.under_way(ledger)}
+        more += [conditions.up_to_date(cluster, ledger, rollouts, workload.info.version)]
+        more += conditions.disruption_allowed(ledger)
         if workload.info.lacks_rights:
             message = _NO_RIGHTS.format(**cluster.key._asdict())
             more.append(condition("RightsGranted", False, "MissingRights", message))
-        fields["stopped_changes"] = rollout.stopped_changes(cluster, ledger)
-        fields["canaries"] = tuple(canary.derive(cluster, ledger, now))
+        fields["stopped_changes"] = conditions.stopped_changes(cluster, ledger)
+        fields["canaries"] = tuple(canary.derive(cluster, ledger, now, rollouts))
         state = next((each for each in _PRECEDENCE if each in shown), ClusterState.READY)
         endpoint = urlsplit(f"//{workload.target(cluster.spec).endpoint}")
         fields["control_plane_endpoint"] = Endpoint(host=endpoint.hostname, port=endpoint.port)
@@ -99,14 +98,14 @@ def derive(
         down = (w.key.name for w in workers if _contribution(w) is ClusterState.UNHEALTHY)
         message += f" Not Ready: {listed(down)}."
     ready = condition("Ready", state is ClusterState.READY, state, message)
-    conditions = (ready, can_join, *more)
+    every = (ready, can_join, *more)
     fields |= {
         "cluster_status": state,
         "phase": state.phase,
         "cluster_health_state": state.health,
         "ready": bool(workload),
         "workers": counts,
-        "conditions": stamp(conditions, before.conditions, generation, now),
+        "conditions": stamp(every, before.conditions, generation, now),
         "observed_generation": generation,
     }
     return before.model_copy(update=fields)

@@ -1,6 +1,4 @@
-"""Taking a worker out of service and giving it back, without harm to the workloads.
+"""Who may be out of service now: the budget, its groups, canaries, gates and windows.
 
-`demand` says what each worker waits for, and `budget` who may go now. `grants` stores that as a
-disruption in the worker's record, whose phases `state` moves through. `cordon` carries it out, and
-`recovery` ends it once `health` finds the workloads back.
+It knows an operation only by the `Rules` that it goes by, and it neither reads nor writes.
 """

@@ -1,18 +1,21 @@
 """Who may be taken out of service now, and for each who may not, the reason.
 
-Nothing else decides that, and nothing here reads or writes.
+Nothing else decides that. The budget is asked twice: for a grant, with which a worker may prepare,
+and just before the cordon. A worker that only prepares keeps its place in the line for a while, so
+that the order holds. It never keeps another from beginning that has got ready first.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 
+from bke_operator import remedies
 from bke_operator.api import names
-from bke_operator.api.base import timestamp
+from bke_operator.api.base import Key, timestamp
 from bke_operator.api.cluster import BKECluster
-from bke_operator.api.record import ROLLING, Baseline, Disruption, Phase, Purpose, Switching
-from bke_operator.controllers.disruption import demand
-from bke_operator.controllers.disruption.member import Member
+from bke_operator.api.record import Baseline, Disruption, Stage, Switching
+from bke_operator.api.upkeep import StoppedChange
+from bke_operator.controllers.disruption.member import Demand, Member
 from bke_operator.controllers.wait import Wait
 from bke_operator.wording import listed
 
@@ -21,15 +24,12 @@ FOR_TURN = "WaitingForTurn"  # all is well, and others go first
 FOR_WINDOW = "WaitingForWindow"
 FOR_NODES = "WaitingForNodes"
 FOR_WORKLOADS = "WaitingForWorkloads"
-FOR_REPAIR = "WaitingForMinHealthy"
+FOR_HEALTH = "WaitingForMinHealthy"
 FOR_LIMITS = "WaitingForRemovalLimits"
 FOR_CANARY = "WaitingForCanary"
 FOR_GATE = "WaitingForGate"
 STOPPED = "ChangeStopped"
 
-_NOUNS = {Purpose.REMOVE: "Removal", Purpose.TAINT: "A new NoExecute taint"}
-_PERMANENT = (Purpose.REMOVE, Purpose.TAINT)
-_SET_ASIDE = f"set spec.maintenance or the annotation {names.PAUSED} on it"
 _RETAIN = "To keep this worker and let only its BKENode go, set deletionPolicy: Retain."
 
 
@@ -40,8 +40,10 @@ class Budget:
     notable: list[Member]  # all that are not simply Ready and in service
     workers: int
     ready: int  # how many of them are Ready
-    stopped_by: Mapping[Purpose, str]  # workers that are gone, where a change failed
+    orphaned_stops: Sequence[StoppedChange] = ()  # on workers that are gone
     closed_gate: str = ""
+    needs_rollouts: bool = True  # a forecast takes them as made
+    is_gathering: bool = False  # more workers are about to join the line
 
     def __post_init__(self) -> None:
         self.spec = self.cluster.spec
@@ -49,56 +51,69 @@ class Budget:
         windows = self.spec.maintenance_windows
         self.window_is_open = not windows or any(window.is_open(self.now) for window in windows)
 
-    def take(self, member: Member, purpose: Purpose) -> None:
+    def take(self, member: Member, demand: Demand) -> None:
         """Count a disruption that is about to be granted."""
-        granted = replace(member, disruption=Disruption(purpose, Phase.GRANTED), failing=False)
+        disruption = Disruption(demand.purpose, Stage.PREPARE)
+        granted = replace(member, disruption=disruption, rules=demand.rules, failing=False)
         self.notable = [*(each for each in self.notable if each.key != member.key), granted]
 
-    def wait_for(self, member: Member, purpose: Purpose) -> Wait | None:
-        """What keeps this worker from beginning, if anything. Its own disruption does not count."""
-        others = [each for each in self.notable if each.key != member.key]
+    def wait_for(self, member: Member, demand: Demand) -> Wait | None:
+        """Say what keeps this worker from beginning. Its own disruption does not count."""
+        others, rules = self._others(member, demand), demand.rules
         if any(each.unread for each in others):
-            return in_turn(purpose)
-        has_begun = member.disruption and member.disruption.phase is Phase.CHANGING
-        if purpose not in member.asked and not (self.window_is_open or has_begun):
-            return Wait(FOR_WINDOW, f"{purpose} waits for a maintenance window.")
-        if purpose is Purpose.REPAIR:
-            wait = self._repair(member, others)
+            return in_turn(demand)
+        own = member.disruption if member.purpose is demand.purpose else None
+        if not (demand.is_asked or self.window_is_open or (own and own.stage is Stage.CHANGE)):
+            return Wait(FOR_WINDOW, f"{rules.noun} waits for a maintenance window.")
+        if rules.mends:
+            wait = self._by_health(member, demand, others)
             if wait or not member.ready:  # one that still serves also takes its turn like any other
                 return wait
-        if purpose is Purpose.REMOVE:
-            return self._removal(member, others)
-        if stopped := self._stopped(member, purpose, others):
+        if rules.leaves:
+            return self._by_limits(member, demand, others)
+        if stopped := self._by_stops(member, demand, others):
             return stopped
+        if rules.staged and self.needs_rollouts and not (own or demand.rollout):
+            return in_turn(demand)
         if member.down:  # it counts already, and has no Pods to lose
             return None
-        if member.settling and purpose not in member.asked:
-            return in_turn(purpose)
+        if member.settling and not demand.is_asked:
+            return in_turn(demand)
         out = [each for each in others if each.unavailable]
         if len(out) >= self.limit:
-            return _behind(purpose, out)
-        if purpose is Purpose.TAINT:
-            return _behind(purpose, [each for each in others if each.moves_pods])
-        recovering = _behind(purpose, [each for each in others if _has_to_recover(each)])
-        return recovering or (self._staged(member, purpose, out) if purpose in ROLLING else None)
+            return _behind(demand, out)
+        if rules.permanent:
+            return _behind(demand, [each for each in others if each.moves_pods])
+        recovering = _behind(demand, [each for each in others if _has_to_recover(each)])
+        return recovering or (self._by_stages(member, demand, out) if rules.staged else None)
 
-    def _staged(self, member: Member, purpose: Purpose, out: Sequence[Member]) -> Wait | None:
-        rolling = (each for each in out if each.purpose in ROLLING or each.settling)
+    def _others(self, member: Member, demand: Demand) -> list[Member]:
+        """Return the other notable workers, as far as they count against this one."""
+        has_grant, others = member.purpose is demand.purpose, []
+        for each in self.notable:
+            is_given_up = (each.down or each.failing) and each.key.name in demand.skipped
+            if each.key == member.key or is_given_up:
+                continue
+            gives_way = each.is_preparing and (has_grant or each.overtaken)
+            others.append(replace(each, disruption=None) if gives_way else each)
+        return others
+
+    def _by_stages(self, member: Member, demand: Demand, out: Sequence[Member]) -> Wait | None:
+        rolling = (each for each in out if each.settling or (each.disruption and each.rules.staged))
         if elsewhere := [each for each in rolling if each.group != member.group]:
-            return _behind(purpose, elsewhere)
+            return _behind(demand, elsewhere)
         if member.disruption:  # it has had its grant
             return None
-        asking = not self.cluster.metadata.annotations.keys().isdisjoint(demand.REQUESTS.values())
-        if asking or any(each.undecided for each in self.notable):
-            return in_turn(purpose)
-        if self.spec.rollout.canary and (wait := self._canary(member, purpose)):
+        if self.is_gathering or self.cluster.metadata.annotations.keys() & names.REQUESTS:
+            return in_turn(demand)
+        if self.spec.rollout.canary and (wait := self._by_canary(member, demand)):
             return wait
-        return _wait(FOR_GATE, purpose, self.closed_gate) if self.closed_gate else None
+        return _wait(FOR_GATE, demand, self.closed_gate) if self.closed_gate else None
 
-    def _canary(self, member: Member, purpose: Purpose) -> Wait | None:
-        if not (canary := demand.canary_of(self.cluster, purpose)):
-            return in_turn(purpose)
-        if member.key.name in canary.pending or "" < canary.soak_until <= timestamp(self.now):
+    def _by_canary(self, member: Member, demand: Demand) -> Wait | None:
+        if not (canary := self.cluster.status.canary(demand.purpose, demand.inputs)):
+            return in_turn(demand)
+        if member.key.name in canary.pending or canary.has_soaked(timestamp(self.now)):
             return None
         if canary.pending:
             cause = f"the canary goes first ({listed(canary.pending)})."
@@ -106,118 +121,146 @@ class Budget:
             way_out = "To go on now, remove spec.rollout.canary."
             cause = f"the canary ({listed(canary.done)}) soaks until {canary.soak_until}. {way_out}"
         else:
-            way_out = f"Bring it back, or {_SET_ASIDE}."
+            way_out = f"Bring it back, or set it aside with {self._pause(canary.done)}."
             cause = f"the canary ({listed(canary.done)}) has not stayed Ready. {way_out}"
-        return _wait(FOR_CANARY, purpose, cause)
+        return _wait(FOR_CANARY, demand, cause)
 
-    def _stopped(self, member: Member, purpose: Purpose, others: Sequence[Member]) -> Wait | None:
-        """What has failed on one worker may well fail on the next.
+    def _by_stops(self, member: Member, demand: Demand, others: Sequence[Member]) -> Wait | None:
+        """Hold a change that has failed on one worker, since it may well fail on the next.
 
         Two that are both to try it again do not wait for each other.
         """
-        tries_again = member.stop and member.stop.purpose is purpose
-        stops = {m.key.name: m.stop for m in others if m.stop and m.stop.purpose is purpose}
-        if failed := [name for name, stop in stops.items() if stop.rolled_back or not tries_again]:
-            way_out = f"Correct the spec, or set {names.RETRY} on that BKENode."
-        elif gone := self.stopped_by.get(purpose):
-            failed, way_out = [gone], f"Correct the spec, or set {names.RETRY} on the BKECluster."
-        else:
-            failing = [m for m in others if m.purpose is purpose and m.failing and m.unavailable]
-            return _behind(purpose, failing)
-        return _wait(STOPPED, purpose, f"it has failed on {listed(failed)}. {way_out}")
+        tries_again = member.stop(demand.purpose)
+        stops = {each.key.name: each.stop(demand.purpose) for each in others}
+        failed = [name for name, stop in stops.items() if stop and (stop.cause or not tries_again)]
+        failed += [
+            stop.worker
+            for stop in self.orphaned_stops
+            if (stop.operation, stop.inputs) == (demand.purpose, demand.inputs)
+        ]
+        if failed := [name for name in failed if name not in demand.skipped]:
+            way_out = self._way_past(demand, min(failed))
+            return _wait(STOPPED, demand, f"it has failed on {listed(failed)}. {way_out}")
+        failing = (each for each in others if each.purpose is demand.purpose and each.failing)
+        return _behind(demand, [each for each in failing if each.unavailable])
 
-    def _removal(self, member: Member, others: Sequence[Member]) -> Wait | None:
-        """One that is down, or has no Pods, takes nothing from the workloads."""
+    def _by_limits(self, member: Member, demand: Demand, others: Sequence[Member]) -> Wait | None:
+        """Hold a worker that leaves. One that is down or empty takes nothing from the workloads."""
         spec = self.spec
-        leaving = [each for each in others if each.purpose is Purpose.REMOVE]
+        leaving = [each for each in others if each.disruption and each.rules.leaves]
         if spec.max_removing and len(leaving) >= spec.max_removing:
-            stuck = _behind(Purpose.REMOVE, leaving)
+            stuck = _behind(demand, leaving)
             cause = f"{spec.max_removing} may leave at once (maxRemoving). {_RETAIN}"
             is_stuck = stuck and stuck.reason != FOR_TURN
-            return stuck if is_stuck else _wait(FOR_LIMITS, Purpose.REMOVE, cause)
+            return stuck if is_stuck else _wait(FOR_LIMITS, demand, cause)
         serving = self.ready - 1 - sum(bool(each.ready and each.disruption) for each in others)
         if member.ready and serving < spec.min_workers:
             cause = f"{spec.min_workers} Ready workers must remain (minWorkers). {_RETAIN}"
-            return _wait(FOR_LIMITS, Purpose.REMOVE, cause)
+            return _wait(FOR_LIMITS, demand, cause)
         moving = [each for each in others if each.moves_pods] if member.evicts else []
-        return _behind(Purpose.REMOVE, moving)
+        return _behind(demand, moving)
 
-    def _repair(self, member: Member, others: Sequence[Member]) -> Wait | None:
-        """While many workers are in trouble, the cause is elsewhere."""
-        repair = self.spec.repair
+    def _by_health(self, member: Member, demand: Demand, others: Sequence[Member]) -> Wait | None:
+        """Hold the mending of one worker while many are in trouble: the cause is elsewhere."""
+        given = self.spec.repair
         workers = self.ready + sum(each.down and not each.set_aside for each in (member, *others))
         healthy = self.ready - sum(each.sick for each in (member, *others))
-        if repair and not repair.is_healthy(healthy, workers):
-            cause = f"fewer than {repair.min_healthy} of the workers are healthy (minHealthy)."
-            way_out = "Bring some back by hand, or lower that."
-            return _wait(FOR_REPAIR, Purpose.REPAIR, f"{cause} {way_out}")
+        if given and not given.is_healthy(healthy, workers):
+            cause = f"fewer than {given.min_healthy} of the workers are healthy (minHealthy)."
+            return _wait(FOR_HEALTH, demand, f"{cause} Bring some back by hand, or lower that.")
         if any(each.recovered for each in others):
             cause = "another worker has just come back, and so may this one."
-            return _wait(FOR_REPAIR, Purpose.REPAIR, cause)
-        repairing = sum(map(_is_being_repaired, others))
-        return in_turn(Purpose.REPAIR) if repairing >= self.limit else None
+            return _wait(FOR_HEALTH, demand, cause)
+        return in_turn(demand) if sum(map(_is_being_mended, others)) >= self.limit else None
+
+    def _way_past(self, demand: Demand, worker: str) -> str:
+        if not demand.rollout:
+            return f"Correct the spec, or try again with {remedies.retry(self.cluster.key, 'bc')}."
+        rollout = Key(self.cluster.key.namespace, demand.rollout)
+        retry, skip = remedies.command("rollout retry", rollout), remedies.skip(rollout, worker)
+        return f"Correct the spec, try again with {retry}, or go on with {skip}."
+
+    def _pause(self, workers: Sequence[str]) -> str:
+        down = (each.key for each in self.notable if each.down and each.key.name in workers)
+        return remedies.pause(min(down, default=Key(self.cluster.key.namespace, "NAME")))
 
 
-def in_turn(purpose: Purpose) -> Wait:
-    """The wait of one that has only to let others finish. It names none, so it seldom changes."""
-    return Wait(FOR_TURN, f"{_NOUNS.get(purpose, purpose)} waits for its turn.")
+def in_turn(demand: Demand) -> Wait:
+    """Make the wait of one that only lets others finish. It names none, so it seldom changes."""
+    return Wait(FOR_TURN, f"{demand.rules.noun} waits for its turn.")
 
 
-def _wait(reason: str, purpose: Purpose, cause: str) -> Wait:
-    return Wait(reason, f"{_NOUNS.get(purpose, purpose)} waits for its turn: {cause}")
+def _wait(reason: str, demand: Demand, cause: str) -> Wait:
+    return Wait(reason, f"{demand.rules.noun} waits for its turn: {cause}")
 
 
-def _is_being_repaired(member: Member) -> bool:
-    """One that only has to be switched on again, or to boot, keeps no other from its repair."""
+def _is_being_mended(member: Member) -> bool:
+    """Leave out one that only has to be switched on again, or to boot."""
     disruption = member.disruption
-    if not disruption or disruption.purpose is not Purpose.REPAIR or member.paused:
+    if not disruption or not member.rules.mends or member.paused:
         return False
     return disruption.switching not in (Switching.TO_ON, Switching.ON)
 
 
 def _has_to_recover(member: Member) -> bool:
-    """Several may be drained side by side, but none begins once one waits for its workloads."""
+    """Tell one that waits for its workloads. No further drain begins meanwhile."""
     disruption = member.disruption
     if not disruption or not member.moves_pods:
         return False
-    busy = (Phase.GRANTED, Phase.DRAINING, Phase.CHANGING)
-    return disruption.purpose in _PERMANENT or disruption.phase not in busy
+    is_busy = disruption.stage in (Stage.PREPARE, Stage.TAKE_OUT, Stage.CHANGE)
+    return member.rules.permanent or not is_busy
 
 
-def _behind(purpose: Purpose, ahead: Sequence[Member]) -> Wait | None:
-    """The wait for these workers. It names those that will not get out of the way by themselves."""
+def _behind(demand: Demand, ahead: Sequence[Member]) -> Wait | None:
+    """Make the wait for these workers. It names those that will not get out of the way alone."""
     if not ahead:
         return None
     if dead := [each for each in ahead if each.down and (not each.disruption or each.failing)]:
-        way_out = f"Bring it back, delete its BKENode, or {_SET_ASIDE}."
-        return _wait(FOR_NODES, purpose, f"{_names(dead, 'down')}. {way_out}")
+        way_out = f"Bring it back, delete its BKENode, or {_way_around(demand, _first(dead))}."
+        return _wait(FOR_NODES, demand, f"{_names(dead, 'down')}. {way_out}")
     if failing := [each for each in ahead if each.failing]:
-        way_out = "See its status; if it has not been changed yet, pausing it lets others go."
-        return _wait(FOR_NODES, purpose, f"{_names(failing, 'failing')}. {way_out}")
+        way_out = f"See {remedies.command('status', _first(failing))}"
+        way_out += f", or {_way_around(demand, _first(failing))}." if demand.rollout else "."
+        return _wait(FOR_NODES, demand, f"{_names(failing, 'failing')}. {way_out}")
     if paused := [each for each in ahead if each.paused and each.disruption]:
-        way_out = f"Remove its annotation {names.PAUSED}."
-        return _wait(FOR_NODES, purpose, f"{_names(paused, 'paused out of service')}. {way_out}")
+        way_out = f"Let it go on with {remedies.unpause(_first(paused))}."
+        return _wait(FOR_NODES, demand, f"{_names(paused, 'paused out of service')}. {way_out}")
     if gated := list(filter(_waits_for_gate, ahead)):
-        return _wait(FOR_GATE, purpose, f"{_names(gated, 'held by a gate')}. Its status says more.")
+        way_out = f"{remedies.command('status', _first(gated))} says more."
+        return _wait(FOR_GATE, demand, f"{_names(gated, 'held by a gate')}. {way_out}")
     if blocked := [each for each in ahead if each.disruption and each.disruption.blocked]:
-        way_out = "Its status names them, and the way out."
-        return _wait(FOR_WORKLOADS, purpose, f"{_names(blocked, 'held up by Pods')}. {way_out}")
+        way_out = f"{remedies.command('status', _first(blocked))} names them, and the way out."
+        return _wait(FOR_WORKLOADS, demand, f"{_names(blocked, 'held up by Pods')}. {way_out}")
     if resting := list(filter(_rests, ahead)):
-        way_out = "Unset its spec.maintenance, or raise maxUnavailable."
-        return _wait(FOR_NODES, purpose, f"{_names(resting, 'in maintenance')}. {way_out}")
-    return in_turn(purpose)
+        way_out = (
+            f"Raise maxUnavailable, or end that with {remedies.end_maintenance(_first(resting))}."
+        )
+        return _wait(FOR_NODES, demand, f"{_names(resting, 'in maintenance')}. {way_out}")
+    return in_turn(demand)
+
+
+def _way_around(demand: Demand, worker: Key) -> str:
+    if demand.rollout:
+        return f"go on with {remedies.skip(Key(worker.namespace, demand.rollout), worker.name)}"
+    return f"set it aside with {remedies.pause(worker)}"
 
 
 def _waits_for_gate(member: Member) -> bool:
     disruption = member.disruption
-    recovering = disruption and disruption.phase is Phase.RECOVERING
-    return bool(disruption and recovering and disruption.blocked and not disruption.baseline)
+    if not disruption or disruption.stage is not Stage.SETTLE:
+        return False
+    return disruption.blocked and not disruption.baseline
 
 
 def _rests(member: Member) -> bool:
     disruption = member.disruption
-    drained = disruption and disruption.phase is Phase.DRAINED
-    return bool(disruption and drained and disruption.baseline in (None, Baseline()))
+    if not disruption or disruption.stage is not Stage.HOLD:
+        return False
+    return disruption.baseline in (None, Baseline())
+
+
+def _first(members: Iterable[Member]) -> Key:
+    return min(member.key for member in members)
 
 
 def _names(members: Iterable[Member], state: str) -> str:

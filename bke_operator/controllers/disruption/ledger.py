@@ -6,45 +6,54 @@ and the budget is asked about the head of each line alone.
 
 from bisect import bisect_left, insort
 from collections.abc import Callable, Iterator
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.record import Purpose
 from bke_operator.api.upkeep import StoppedChange
-from bke_operator.controllers.disruption import budget as rules
-from bke_operator.controllers.disruption import demand
-from bke_operator.controllers.disruption.budget import Budget
-from bke_operator.controllers.disruption.member import Member
+from bke_operator.controllers.disruption.budget import FOR_WORKLOADS, Budget, in_turn
+from bke_operator.controllers.disruption.member import Demand, Member
 from bke_operator.controllers.wait import Wait
 
+GATHERING = timedelta(seconds=30)  # for the next undecided worker, before the others go ahead
 _SHORT_LINE = 25
 
 
-class Line(NamedTuple):
-    """All that the budget's answer depends on. The lines are served in this order."""
+class Rank(NamedTuple):
+    """The lines are served in this order."""
 
     follows: bool  # it is no canary
     delayed: bool
     ready: bool  # a worker that is down costs nothing
     automatic: tuple[bool, ...]
-    wants: tuple[Purpose, ...]
+    purposes: tuple[Purpose, ...]
     group: str
+
+
+class Line(NamedTuple):
+    """All that the budget's answer depends on."""
+
+    rank: Rank
+    wants: tuple[Demand, ...]
     evicts: bool
-    alone: Key  # for a worker whose own disruption or failure must not count against it
+    alone: Key | None  # for a worker whose own disruption or failure must not count against it
 
     @classmethod
     def of(cls, member: Member) -> "Line | None":
-        takes_over = member.wants == (Purpose.REMOVE,) and member.purpose is not Purpose.REMOVE
-        if not member.wants or member.paused or (member.disruption and not takes_over):
+        if member.paused or not (wants := member.can_be_granted):
             return None
-        automatic = tuple(purpose not in member.asked for purpose in member.wants)
-        special = member.stop or member.disruption or member.settling
-        return cls(
-            *(not member.canary, member.delayed, member.ready, automatic, member.wants),
-            *(member.group, member.evicts, member.key if special else Key("", "")),
+        rank = Rank(
+            follows=not member.canary,
+            delayed=member.delayed,
+            ready=member.ready,
+            automatic=tuple(not each.is_asked for each in wants),
+            purposes=tuple(each.purpose for each in wants),
+            group=member.group,
         )
+        is_special = member.stops or member.disruption or member.settling
+        return cls(rank, wants, member.evicts, member.key if is_special else None)
 
 
 class Ledger:
@@ -55,46 +64,73 @@ class Ledger:
         self.changed: set[Key] = set()
         self.waits: dict[Line, Wait] = {}
         self._lines: dict[Line, list[Key]] = {}
+        self._line_of: dict[Key, Line] = {}
         self._untold: set[Key] = set()
+        self._undecided: set[Key] = set()
+        self._last_decision: datetime | None = None
 
-    def refresh(self, read: Callable[[Key], Member | None]) -> None:
+    def refresh(self, read: Callable[[Key], Member | None], now: datetime) -> None:
         timed = {key for key, member in self.notable.items() if member.changes_in}
         changed, self.changed = self.changed | timed, set()
         for key in changed:
-            self._replace(key, read(key))
+            self._replace(key, member := read(key))
+            if bool(member and member.undecided) != (key in self._undecided):
+                self._undecided ^= {key}
+                self._last_decision = now
+
+    def gathers_for(self, now: datetime) -> float:
+        """Return the seconds for which the order waits for workers that are about to join a line.
+
+        It waits while they keep coming, and not for one whose host or mirror is slow.
+        """
+        if not (self._undecided and self._last_decision):
+            return 0
+        return max(0, (self._last_decision + GATHERING - now).total_seconds())
 
     def budget(self, cluster: BKECluster, now: datetime, closed_gate: str = "") -> Budget:
-        gone = {Purpose(stop.operation): stop.worker for stop in self.outliving_stops(cluster)}
-        notable = list(self.notable.values())
-        return Budget(cluster, now, notable, len(self.members), self.ready, gone, closed_gate)
+        return Budget(
+            cluster,
+            now,
+            list(self.notable.values()),
+            len(self.members),
+            self.ready,
+            self.orphaned_stops(cluster),
+            closed_gate,
+            is_gathering=self.gathers_for(now) > 0,
+        )
 
     def in_order(self, purpose: Purpose) -> list[Member]:
-        """Those that are at it or have failed at it, and then those that wait, canary or not."""
+        """List those that are at it or have failed at it, and then those that wait."""
         first = {
             key: member
             for key, member in sorted(self.notable.items())
-            if purpose in (member.purpose, member.stop and member.stop.purpose)
+            if member.purpose is purpose or member.stop(purpose)
         }
-        lines = (line for line in self._lines if purpose in line.wants)
-        waiting = sorted((line[1:], key) for line in lines for key in self._lines[line])
+        lines = (line for line in self._lines if purpose in line.rank.purposes)
+        waiting = sorted((line.rank[1:], key) for line in lines for key in self._lines[line])
         return [*first.values(), *(self.members[key] for _, key in waiting if key not in first)]
 
-    def decide(self, budget: Budget) -> tuple[dict[Key, Purpose], dict[Line, Wait]]:
-        """The disruptions that may be granted now, and why each line has to wait after them."""
-        grants: dict[Key, Purpose] = {}
+    def demands(self) -> set[Demand]:
+        """Return all that workers wait for, or are at."""
+        waiting = {demand for line in self._lines for demand in line.wants}
+        return waiting.union(*(member.wants for member in self.notable.values()))
+
+    def decide(self, budget: Budget) -> tuple[dict[Key, Demand], dict[Line, Wait]]:
+        """Return the disruptions that may be granted now, and why each line waits after them."""
+        grants: dict[Key, Demand] = {}
         waits: dict[Line, Wait] = {}
-        for line in sorted(self._lines):
+        for line in sorted(self._lines, key=lambda line: (line.rank, self._lines[line][0])):
             for key in self._lines[line]:
                 member = self.members[key]
-                answers = {purpose: budget.wait_for(member, purpose) for purpose in member.wants}
-                if purpose := next((each for each in answers if not answers[each]), None):
-                    budget.take(member, grants.setdefault(key, purpose))
+                answers = {demand: budget.wait_for(member, demand) for demand in line.wants}
+                if demand := next((each for each in answers if not answers[each]), None):
+                    budget.take(member, grants.setdefault(key, demand))
                     continue
                 waits[line] = next(filter(None, answers.values()))
                 break
         return grants, waits
 
-    def assign(self, budget: Budget) -> dict[Key, Purpose]:
+    def assign(self, budget: Budget) -> dict[Key, Demand]:
         """Decide, and give all who have to wait their reason."""
         grants, waits = self.decide(budget)
         before, self.waits = self.waits, waits
@@ -104,29 +140,33 @@ class Ledger:
         return grants
 
     def wait_of(self, key: Key) -> Wait | None:
-        line = Line.of(self.members[key]) if key in self.members else None
+        line = self._line_of.get(key)
         return self._shown(line, self.waits.get(line)) if line else None
 
-    def outliving_stops(self, cluster: BKECluster) -> list[StoppedChange]:
-        """A change stays stopped when the worker on which it was rolled back has been deleted."""
+    def lacks_rollout(self, key: Key) -> bool:
+        """Tell whether a worker waits for staged work of which no rollout has been made."""
+        line = self._line_of.get(key)
+        return bool(line and any(each.rules.staged and not each.rollout for each in line.wants))
 
-        def outlives(stop: StoppedChange) -> bool:
+    def orphaned_stops(self, cluster: BKECluster) -> list[StoppedChange]:
+        """Return the changes that were rolled back on a worker which has been deleted since."""
+
+        def is_orphaned(stop: StoppedChange) -> bool:
             namesake = self.members.get(Key(cluster.key.namespace, stop.worker))
-            stands = stop.inputs == demand.shared_inputs(cluster, Purpose(stop.operation))
-            return stands and not (namesake and namesake.uid == stop.uid)
+            return not (namesake and namesake.uid == stop.uid)
 
-        return list(filter(outlives, cluster.status.stopped_changes))
+        return list(filter(is_orphaned, cluster.status.stopped_changes))
 
     def news(self) -> Iterator[Key]:
-        """The workers whose reason to wait has changed since this was last called."""
+        """Yield the workers whose reason to wait has changed since this was last called."""
         while self._untold:
             yield self._untold.pop()
 
     def _shown(self, line: Line, wait: Wait | None) -> Wait:
-        """Each worker in turn may wait for its Pods, and a long line is not rewritten for that."""
-        passing = wait and wait.reason == rules.FOR_WORKLOADS
+        """Hide from a long line that each worker in turn waits for its Pods, which saves writes."""
+        passing = wait and wait.reason == FOR_WORKLOADS
         if not wait or (passing and len(self._lines[line]) > _SHORT_LINE):
-            return rules.in_turn(line.wants[0])
+            return in_turn(line.wants[0])
         return wait
 
     def _replace(self, key: Key, new: Member | None) -> None:
@@ -137,19 +177,21 @@ class Ledger:
             self.members[key] = new
             if _is_notable(new):
                 self.notable[key] = new
-        left, joined = (member and Line.of(member) for member in (old, new))
+        left, joined = self._line_of.get(key), Line.of(new) if new else None
         if left == joined:
             return
         if left:
             keys = self._lines[left]
-            del keys[bisect_left(keys, key)]
+            del keys[bisect_left(keys, key)], self._line_of[key]
             if not keys:
                 del self._lines[left]
         if joined:
-            insort(self._lines.setdefault(joined, []), key)
+            keys = self._lines.setdefault(joined, [])
+            self._line_of[key] = self._line_of[keys[0]] if keys else joined  # one copy for all
+            insort(keys, key)
         self._untold.add(key)
 
 
 def _is_notable(member: Member) -> bool:
-    unsettled = member.unread or member.undecided or member.changes_in
-    return bool(member.disruption or member.down or member.stop or unsettled)
+    unsettled = member.unread or member.changes_in
+    return bool(member.disruption or member.down or member.stops or unsettled)

@@ -1,38 +1,73 @@
-"""A worker, as the budget sees it."""
+"""A worker and what it waits for, as the budget sees them."""
 
-from dataclasses import dataclass
-from datetime import datetime, timedelta
-from typing import Self
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
 
-from bke_operator.api import names
 from bke_operator.api.base import Key
-from bke_operator.api.record import Disruption, Phase, Purpose, Removal, Stop
-from bke_operator.api.rollout import Canary, HistoryEntry, Rollout
-from bke_operator.api.selectors import matches
-from bke_operator.controllers.disruption import demand
-from bke_operator.controllers.node import conditions
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.api.record import Disruption, Purpose, Stage, Stop
+from bke_operator.api.staging import HistoryEntry
 
-_CALM_SECONDS = 60
-_ROUNDING = timedelta(seconds=1)  # stored times are cut to the second
-_CLOCK_SECONDS = 5
+
+class Rules(NamedTuple):
+    """Which of the budget's rules an operation goes by."""
+
+    noun: str  # begins the sentence that says why it waits
+    staged: bool = False  # it goes in a rollout: by groups, behind a canary and gates
+    urgent: bool = False  # a drain that has timed out for other work does not hold it back
+    permanent: bool = False  # the Pods that it moves can never return
+    leaves: bool = False  # the worker goes for good: minWorkers and maxRemoving limit it
+    mends: bool = False  # it is for a worker in trouble: minHealthy limits it
+
+
+NO_RULES = Rules("")
+
+
+class Demand(NamedTuple):
+    """An operation that is due on a worker. Workers with equal demands stand in one line."""
+
+    purpose: Purpose
+    rules: Rules
+    reason: str  # one word, for its history
+    is_asked: bool = False  # a person wants it now, so it waits for no window
+    rollout: str = ""  # its name. Staged work does not begin without one
+    inputs: str = ""  # a digest of the change that the whole cluster is to get
+    skipped: tuple[str, ...] = ()  # the workers for which that rollout no longer waits
+
+
+class Standing(StrEnum):
+    DONE = "Done"
+    ACTIVE = "Active"
+    WAITING = "Waiting"
+    FAILED = "Failed"
+    SKIPPED = "Skipped"
+    CANCELLED = "Cancelled"
+
+
+class Share(NamedTuple):
+    """How far one worker has come in one rollout."""
+
+    standing: Standing
+    message: str = ""  # unless all is well
 
 
 @dataclass(frozen=True, slots=True)
 class Member:
     key: Key
     uid: str = ""
-    wants: tuple[Purpose, ...] = ()
-    asked: frozenset[Purpose] = frozenset()  # those of them that a person wants now
+    wants: tuple[Demand, ...] = ()  # the most urgent first
     disruption: Disruption | None = None
+    rules: Rules = NO_RULES  # those of that disruption
+    overtaken: bool = False  # it has been preparing for so long that others may go first
     ready: bool = False
     down: bool = False  # it is expected to serve, and does not
-    sick: bool = False  # it is Ready, and its Node has one of repair.conditions
+    sick: bool = False  # it is Ready, and its Node has a condition that means trouble
     set_aside: bool = False  # it is down, and the admin has said so
     paused: bool = False
     settling: bool = False  # it has not been Ready for minReadySeconds yet
     recovered: bool = False  # it came back a moment ago
-    evicts: bool = False  # its removal would move Pods
+    evicts: bool = False  # its leaving would move Pods
     failing: bool = False  # its disruption has failed, and has not got past that
     unread: bool = False  # its record is yet to be migrated, and may hold a disruption
     undecided: bool = False  # it may be about to want something
@@ -40,65 +75,31 @@ class Member:
     picked: bool = False  # by the canary's selector
     canary: bool = False  # it is to go before all others
     last: HistoryEntry | None = None
-    stop: Stop | None = None
+    stops: tuple[Stop, ...] = ()  # one that it is about to try again has no cause
     delayed: bool = False  # it has been given back before, and so goes last
     trouble: str = ""  # its own message, while it is held up
-    upgrade_is_due: bool = False
+    due: tuple[Purpose, ...] = ()  # what the specs or a policy call for, held back or not
+    shares: Mapping[str, Share] = field(default_factory=dict)  # by the id of each open rollout
+    is_behind: bool = False  # its kubelet is to follow the cluster's version
     up_to_date: str = ""  # the reason of that condition
     changes_in: float | None = None  # the seconds until the clock alone may change any of this
-
-    @classmethod
-    def of(cls, seen: Observation) -> Self:
-        node, record = seen.node, seen.node.record
-        found, disruption = seen.joined or seen.joined_by_bke, record.disruption
-        ready = bool(found and found.ready)
-        down = not ready and bool(found or node.status.node_ref)
-        wants, stop, delay = demand.wanted(seen), demand.stop_of(seen), demand.delay_of(seen)
-        if node.deleting:  # it may finish what it has begun, and begins nothing else
-            wants = tuple(purpose for purpose in wants if purpose is Purpose.REMOVE)
-        failing = bool(disruption and (node.status.last_failure or node.status.retry_count))
-        settling, recovered = (_settling(seen), _has_just_recovered(seen)) if ready else (0, False)
-        sick = ready and bool(seen.ailments)
-        repairable = (down or sick) and seen.cluster and seen.cluster.spec.repair
-        timers = [settling, _CLOCK_SECONDS if recovered or repairable else 0]
-        timers += [(delay.until - seen.now).total_seconds()] if delay and delay.until else []
-        forced = node.metadata.flag(names.FORCE_DRAIN)
-        held_up = failing or delay or stop or (disruption and disruption.blocked)
-        staying = bool(seen.joined) and not node.deleting
-        rollout = seen.cluster.spec.rollout if seen.cluster else Rollout()
-        canaries = seen.cluster.status.canaries if seen.cluster else ()
-        return cls(
-            key=node.key,
-            uid=node.metadata.uid,
-            wants=wants,
-            asked=frozenset(purpose for purpose in wants if demand.is_asked(seen, purpose)),
-            disruption=disruption,
-            ready=ready,
-            down=down,
-            sick=sick,
-            set_aside=down and _is_set_aside(seen, failing),
-            paused=bool(seen.blocker),
-            settling=settling > 0,
-            recovered=recovered,
-            evicts=ready and record.requests.removal is Removal.EVICTS and not forced,
-            failing=failing,
-            unread=node.lacks_record,
-            undecided=demand.is_undecided(seen),
-            group=found.labels.get(rollout.group_by, "") if found else "",
-            picked=_is_picked(seen, rollout.canary),
-            canary=any(node.key.name in each.pending for each in canaries),
-            last=record.past.last,
-            stop=stop if stop and (stop.rolled_back or not node.deleting) else None,
-            delayed=record.delay is not None,
-            trouble=node.status.message if held_up else "",
-            upgrade_is_due=staying and seen.upgrade_is_due,
-            up_to_date=conditions.up_to_date(seen).reason if staying else "",
-            changes_in=min(filter(None, timers), default=None),
-        )
 
     @property
     def purpose(self) -> Purpose | None:
         return self.disruption.purpose if self.disruption else None
+
+    def demand(self, purpose: Purpose | None) -> Demand | None:
+        return next((each for each in self.wants if each.purpose is purpose), None)
+
+    def stop(self, purpose: Purpose) -> Stop | None:
+        return next((each for each in self.stops if each.purpose is purpose), None)
+
+    @property
+    def is_preparing(self) -> bool:
+        """Whether it gets ready for staged work, and still serves meanwhile."""
+        return self.rules.staged and bool(
+            self.disruption and self.disruption.stage is Stage.PREPARE
+        )
 
     @property
     def unavailable(self) -> bool:
@@ -113,47 +114,25 @@ class Member:
             return False
         if disruption.baseline is not None:
             return bool(disruption.baseline)
-        about_to = self.ready and not self.failing and disruption.phase is not Phase.DRAINED
-        return about_to and (self.evicts or disruption.purpose is not Purpose.REMOVE)
+        about_to = self.ready and not self.failing and disruption.stage is not Stage.HOLD
+        return about_to and (self.evicts or not self.rules.leaves)
 
     @property
     def holds_unused_grant(self) -> bool:
         disruption = self.disruption
-        if not disruption or disruption.phase is not Phase.GRANTED or disruption.cordoned:
+        if not disruption or disruption.stage is not Stage.PREPARE or disruption.cordoned:
             return False
-        return self.paused or disruption.purpose not in self.wants
+        return self.paused or not self.demand(disruption.purpose)
 
-
-def _is_picked(seen: Observation, canary: Canary | None) -> bool:
-    if not (canary and canary.selector and seen.joined):
-        return False
-    return matches(canary.selector.dump(), {**seen.joined.labels, **seen.node.metadata.labels})
-
-
-def _is_set_aside(seen: Observation, failing: bool) -> bool:
-    """One that went into maintenance while it was well has used up its place in the budget."""
-    node, disruption = seen.node, seen.node.record.disruption
-    if names.PAUSED in node.metadata.annotations:
-        return True
-    return node.spec.maintenance and (not disruption or disruption.was_down or failing)
-
-
-def _has_just_recovered(seen: Observation) -> bool:
-    repair, ready = seen.cluster and seen.cluster.spec.repair, seen.node.ready_condition
-    if not (repair and ready) or seen.node.deleting:
-        return False
-    age = seen.now - datetime.fromisoformat(ready.last_transition_time)
-    return ready.status != "True" or age.total_seconds() < min(repair.after_seconds, _CALM_SECONDS)
-
-
-def _settling(seen: Observation) -> float:
-    """The seconds that are left of minReadySeconds. A Node's own times are its kubelet's word."""
-    seconds = seen.cluster.spec.min_ready_seconds if seen.cluster else 0
-    if not seconds:
-        return 0
-    node, ready = seen.node, seen.node.ready_condition
-    if not ready or ready.status != "True":
-        return 0 if node.deleting else seconds
-    since = datetime.fromisoformat(ready.last_transition_time)
-    since = max(since, node.record.past.returned or since)
-    return max(0, (since + _ROUNDING - seen.now).total_seconds() + seconds)
+    @property
+    def can_be_granted(self) -> tuple[Demand, ...]:
+        """Its demands that may begin in spite of a disruption that it has."""
+        if not self.disruption:
+            return self.wants
+        is_stranded = self.down and not self.disruption.can_be_cancelled
+        return tuple(
+            each
+            for each in self.wants
+            if each.purpose is not self.purpose
+            and (each.rules.leaves or (each.rules.mends and is_stranded))
+        )

@@ -6,13 +6,14 @@ from enum import Enum, auto
 
 from bke_operator.api import names
 from bke_operator.api.node import LastFailure
-from bke_operator.api.record import Disruption, Phase, Purpose
-from bke_operator.api.states import Reason, State, Step
-from bke_operator.controllers.disruption import demand
+from bke_operator.api.record import Disruption, Purpose, Stage
+from bke_operator.api.states import Reason, State, StepName
 from bke_operator.controllers.disruption.budget import FOR_TURN, in_turn
-from bke_operator.controllers.node import inputs, probing
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.controllers.operations import OPERATIONS
+from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import DRY_RUN, PAUSED, Wait
+from bke_operator.controllers.worker import inputs, probing
+from bke_operator.controllers.worker.observation import Observation
 
 
 class Action(Enum):
@@ -23,15 +24,8 @@ class Action(Enum):
     CHECK = auto()
     JOIN = auto()
     PROBE = auto()  # its host; the status follows the Node meanwhile
-    UPGRADE = auto()
-    UPDATE = auto()
-    REBOOT = auto()
-    PATCH = auto()
-    REPAIR = auto()
-    MAINTAIN = auto()
-    TAINT = auto()
-    GIVE_BACK = auto()  # end a disruption that has no more work to do
-    REMOVE = auto()
+    OPERATE = auto()  # have the engine go on with an operation
+    GIVE_BACK = auto()  # have it end one that is no longer wanted
     RELEASE = auto()  # let the BKENode go, and leave host and Node as they are
 
 
@@ -39,76 +33,59 @@ class Action(Enum):
 class Decision:
     action: Action
     wait: Wait | None = None
+    purpose: Purpose | None = None  # of the operation
+
+    @property
+    def states(self) -> tuple[State, ...]:
+        """Those that its work passes through."""
+        if self.purpose:
+            return (OPERATIONS[self.purpose].shown.state,)
+        return _STATES.get(self.action, ())
 
 
 _STATES = {
     Action.CHECK: (State.INITIALIZING,),
     Action.JOIN: (State.INITIALIZING, State.BOOTSTRAPPING),
     Action.PROBE: (State.READY,),
-    Action.UPGRADE: (State.UPGRADING,),
-    Action.UPDATE: (State.UPDATING,),
-    Action.REBOOT: (State.REBOOTING,),
-    Action.PATCH: (State.PATCHING,),
-    Action.REPAIR: (State.REPAIRING,),
-    Action.MAINTAIN: (State.MAINTENANCE,),
-    Action.TAINT: (State.UPDATING,),
-    Action.REMOVE: (State.DELETING,),
     Action.RELEASE: (State.DELETING,),
 }
-
-OPERATION_FOR = {
-    Purpose.UPGRADE: Action.UPGRADE,
-    Purpose.UPDATE: Action.UPDATE,
-    Purpose.REBOOT: Action.REBOOT,
-    Purpose.PATCH: Action.PATCH,
-    Purpose.REPAIR: Action.REPAIR,
-    Purpose.MAINTENANCE: Action.MAINTAIN,
-    Purpose.TAINT: Action.TAINT,
-    Purpose.REMOVE: Action.REMOVE,
-}
+_REMOVE = Decision(Action.OPERATE, purpose=Purpose.REMOVE)
 
 
 def decide(seen: Observation) -> Decision:
-    if _has_to_switch_on(seen):
-        decision = Decision(Action.REPAIR)
+    disruption = seen.node.record.disruption
+    if disruption and _has_to_switch_on(seen, disruption):
+        decision = Decision(Action.OPERATE, purpose=disruption.purpose)
+    elif disruption and seen.cluster and disruption.purpose in seen.node.record.requests.inherited:
+        decision = Decision(Action.NOTHING)  # its rollout is about to be made
     else:
         decision = _deletion(seen) if seen.node.deleting else _membership(seen)
-    failure = same_failure(seen, decision.action)
+    failure = same_failure(seen, decision)
     if failure and (not failure.next_try or seen.now < datetime.fromisoformat(failure.next_try)):
         return Decision(Action.BACK_OFF)
     return decision
 
 
-def states_of(seen: Observation, action: Action) -> tuple[State, ...]:
-    """Those that the action's operation passes through."""
-    if action is Action.GIVE_BACK and (disruption := seen.node.record.disruption):
-        action = OPERATION_FOR[disruption.purpose]
-    return _STATES.get(action, ())
-
-
-def same_failure(seen: Observation, action: Action) -> LastFailure | None:
-    """The last failure, if it was of this action and nothing that matters has changed since."""
-    failure = seen.node.status.last_failure
-    if not failure or failure.during not in states_of(seen, action):
+def same_failure(seen: Observation, decision: Decision) -> LastFailure | None:
+    """Return the last failure, if it was of this work and nothing that matters has changed."""
+    failure, action = seen.node.status.last_failure, decision.action
+    if not failure or failure.during not in decision.states:
         return None
-    if action is Action.GIVE_BACK and failure.reason not in (
-        Reason.API_ERROR,
-        Reason.INTERNAL_ERROR,
-    ):
-        return None  # it does not need the host
-    if (action is Action.RELEASE) != (
-        failure.during == State.DELETING and failure.step == Step.CHECK
-    ):
+    needs_no_host = failure.reason in (Reason.API_ERROR, Reason.INTERNAL_ERROR)
+    if action is Action.GIVE_BACK and not needs_no_host:
+        return None
+    was_release = failure.during == State.DELETING and failure.step == StepName.CHECK
+    if was_release != (action is Action.RELEASE):
         return None  # a removal's failure never holds up a release, which has no steps
     return failure if failure.reason in set(Reason) and inputs.are_as_for(failure, seen) else None
 
 
-def _has_to_switch_on(seen: Observation) -> bool:
-    """Neither a pause nor a deletion leaves a host off. A deletion gives the BMC one try."""
-    disruption, node = seen.node.record.disruption, seen.node
-    if not (disruption and disruption.may_be_off and seen.joined and seen.provisioner.usable):
+def _has_to_switch_on(seen: Observation, disruption: Disruption) -> bool:
+    """Leave no host off for a pause, a lost Node or a lost cluster. A deletion gives it one try."""
+    is_connecting = not (seen.info or seen.out_of_reach)
+    if not (disruption.may_be_off and seen.provisioner.usable) or is_connecting:
         return False
-    return not (node.deleting and node.status.last_failure)
+    return not (seen.node.deleting and seen.node.status.last_failure)
 
 
 def _deletion(seen: Observation) -> Decision:
@@ -130,23 +107,28 @@ def _deletion(seen: Observation) -> Decision:
         return Decision(Action.RELEASE)
     if wait := seen.blocker or seen.out_of_reach:
         return Decision(Action.WAIT, wait)
-    if disruption and (action := _unfinished(seen, disruption)):
-        return Decision(action)
     if disruption and disruption.purpose is Purpose.REMOVE:
-        return Decision(Action.REMOVE)
-    if (delay := demand.delay_of(seen)) and delay.purpose is Purpose.REMOVE and _serves(seen):
+        return _REMOVE
+    if disruption and (unfinished := _unfinished(seen, disruption)):
+        return unfinished
+    delay = next((each for each in demand.delays(seen) if each.purpose is Purpose.REMOVE), None)
+    if delay and _serves(seen):
         return Decision(Action.WAIT, Wait(FOR_TURN, delay.cause))
-    if seen.ours and Purpose.REMOVE in demand.wanted(seen):
-        return Decision(Action.WAIT, Wait(FOR_TURN, (seen.wait or in_turn(Purpose.REMOVE)).message))
-    return Decision(Action.REMOVE)
+    in_line = next((each for each in demand.wanted(seen) if each.purpose is Purpose.REMOVE), None)
+    if seen.ours and in_line:
+        return Decision(Action.WAIT, Wait(FOR_TURN, (seen.wait or in_turn(in_line)).message))
+    return _REMOVE
 
 
-def _unfinished(seen: Observation, disruption: Disruption) -> Action | None:
-    """A deleted worker may have to stay after all, so other work on it is finished first."""
-    if disruption.purpose is Purpose.REMOVE:
-        return Action.GIVE_BACK if disruption.phase is Phase.RECOVERING else None
-    action = _next_in(seen, disruption) if _serves(seen) else None
-    return None if seen.node.status.last_failure and action is not Action.GIVE_BACK else action
+def _unfinished(seen: Observation, disruption: Disruption) -> Decision | None:
+    """Finish other work on a deleted worker first, since it may have to stay after all."""
+    decision, failure = (
+        _next_in(seen, disruption) if _serves(seen) else None,
+        seen.node.status.last_failure,
+    )
+    if decision and failure and failure.reason != Reason.API_ERROR:
+        return decision if decision.action is Action.GIVE_BACK else None
+    return decision
 
 
 def _serves(seen: Observation) -> bool:
@@ -179,20 +161,22 @@ def _membership(seen: Observation) -> Decision:
 
 def _in_service(seen: Observation) -> Decision:
     disruption, failure = seen.node.record.disruption, seen.node.status.last_failure
-    if disruption and (action := _next_in(seen, disruption)):
+    if disruption and (decision := _next_in(seen, disruption)):
         if not seen.blocker:
-            return Decision(action)
-        if failure and failure.during in states_of(seen, action):
+            return decision
+        if failure and failure.during in decision.states:
             return Decision(Action.BACK_OFF)
     return Decision(Action.PROBE if probing.next_probe(seen) == 0 else Action.FOLLOW)
 
 
-def _next_in(seen: Observation, disruption: Disruption) -> Action | None:
-    """The operation that moves a disruption on, unless it rests or is about to be taken back."""
-    purpose, phase = disruption.purpose, disruption.phase
+def _next_in(seen: Observation, disruption: Disruption) -> Decision | None:
+    """Move a disruption on, unless it rests or its grant is about to be taken back."""
+    purpose = disruption.purpose
     # A backup may hold the removal of a BKENode that has been restored since.
-    if phase is Phase.RECOVERING or purpose is Purpose.REMOVE:
-        return Action.GIVE_BACK
-    if disruption.can_be_cancelled and purpose not in demand.wanted(seen):
-        return None if phase is Phase.GRANTED else Action.GIVE_BACK
-    return None if seen.is_drained and not disruption.baseline else OPERATION_FOR[purpose]
+    if purpose is Purpose.REMOVE:
+        return Decision(Action.GIVE_BACK, purpose=purpose)
+    if disruption.can_be_cancelled and not demand.wants(seen, purpose):
+        is_unused = disruption.stage is Stage.PREPARE and not disruption.cordoned
+        return None if is_unused else Decision(Action.GIVE_BACK, purpose=purpose)
+    is_resting = seen.is_drained and not disruption.baseline
+    return None if is_resting else Decision(Action.OPERATE, purpose=purpose)

@@ -6,7 +6,7 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.record import Record
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.manager import Reconciler
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.queue import Queue
 from bke_operator.workload import marks
 from bke_operator.workload.nodes import Node

@@ -9,12 +9,12 @@ from bke_operator import sealing
 from bke_operator.api import names
 from bke_operator.api.base import Object
 from bke_operator.api.node import BKENode
-from bke_operator.api.record import Disruption, HostRecord, Phase, Purpose, Record, Stop
+from bke_operator.api.record import Disruption, HostRecord, Purpose, Record, Stage, Stop
 from bke_operator.api.states import Reason, State
 from bke_operator.api.versions import is_version
 from bke_operator.controllers.context import Context
-from bke_operator.controllers.node import probing
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.controllers.worker import probing
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.resources import BKE_NODES
 from bke_operator.management.passwords import replace_password
 from bke_operator.sealing import SealError
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 
 
 async def migrate(context: Context, seen: Observation) -> bool:
-    """True if the BKENode was changed."""
+    """Migrate the BKENode, and return whether that has changed it."""
     node, password = seen.node, seen.node.spec.password
     if node.lacks_record and seen.info:
         await context.store.change_record(node, lambda _: record_from_node(seen))
@@ -32,7 +32,7 @@ async def migrate(context: Context, seen: Observation) -> bool:
         return False
     if stop := _stop_from_status(seen):
         await context.store.change_record(
-            node, lambda old: replace(old, disruption=None, stop=stop)
+            node, lambda old: replace(old, disruption=None, stops=(stop,))
         )
         return True
     await context.claims.ensure(node)
@@ -46,7 +46,7 @@ async def migrate(context: Context, seen: Observation) -> bool:
 
 
 def record_from_node(seen: Observation) -> Record:
-    """Format 1 is a JSON object in an annotation of the Node, which its kubelet can write.
+    """Read format 1, a JSON object in an annotation of the Node, which its kubelet can write.
 
     So what it says counts only as far as the BKENode bears it out. Its lists of labels and taints
     never do: we own those that the specs name.
@@ -64,11 +64,13 @@ def record_from_node(seen: Observation) -> Record:
     disruption = None
     if seen.node.deleting:
         if target or node.unschedulable:
-            disruption = Disruption(Purpose.REMOVE, Phase.DRAINING, cordoned)
+            disruption = Disruption(Purpose.REMOVE, Stage.TAKE_OUT, drains=True, cordoned=cordoned)
     elif target:
-        disruption = Disruption(Purpose.UPGRADE, Phase.CHANGING, cordoned, version=target)
+        disruption = Disruption(
+            Purpose.UPGRADE, Stage.CHANGE, drains=True, cordoned=cordoned, version=target
+        )
     elif upgrading:
-        disruption = Disruption(Purpose.UPGRADE, Phase.GRANTED)
+        disruption = Disruption(Purpose.UPGRADE, Stage.PREPARE)
     host = HostRecord(
         version=_version(old.get("version")) if "joined" in old else seen.version,
         packaged=old.get("packaged") is True,
@@ -79,11 +81,13 @@ def record_from_node(seen: Observation) -> Record:
 
 
 def _stop_from_status(seen: Observation) -> Stop | None:
-    """Formats 1 and 2 knew of a change that was rolled back only by a turn that was kept."""
+    """Find a change that was rolled back. Formats 1 and 2 knew that only by a kept turn."""
     record, failure = seen.node.record, seen.node.status.last_failure
-    if not (failure and record.disruption) or record.disruption.phase is not Phase.GRANTED:
+    if not (failure and record.disruption) or record.disruption.stage is not Stage.PREPARE:
         return None
-    if record.stop or failure.reason not in (Reason.UPDATE_FAILED, Reason.UPGRADE_FAILED):
+    if record.disruption.granted_at or record.stops:
+        return None
+    if failure.reason not in (Reason.UPDATE_FAILED, Reason.UPGRADE_FAILED):
         return None
     cause = re.sub(r" The previous \w+ \w+ back\.$", "", failure.message)
     return Stop(record.disruption.purpose, failure.inputs, cause[:2000]) if failure.inputs else None

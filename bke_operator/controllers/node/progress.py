@@ -11,81 +11,78 @@ from bke_operator.api import names
 from bke_operator.api.base import timestamp
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import LastFailure, NodeStatus
-from bke_operator.api.states import Event, Reason, State, Step
+from bke_operator.api.states import Event, Reason, State, StepName
 from bke_operator.api.upkeep import Evidence, HostStatus
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.node import status
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.controllers.node.decision import Decision
+from bke_operator.controllers.operations import OPERATIONS
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.workload.nodes import Node
 
 log = logging.getLogger(__name__)
 
 _DOING = {
-    Step.POWER_ON: "Switching the host on, and waiting for it.",
-    Step.CHECK: "Logging in and checking the host.",
-    Step.FETCH: "Fetching and verifying the files.",
-    Step.UPLOAD: "Sending the files to the host.",
-    Step.INSTALL: "Installing containerd and the kubelet.",
-    Step.PROFILES: "Applying its profiles.",
-    Step.PRE_JOIN: "Running the preJoin hooks.",
-    Step.PULL: "Pulling the pause image.",
-    Step.JOIN: "Joining the cluster.",
-    Step.REGISTER: "Waiting for the kubelet to register its Node.",
-    Step.SANDBOX: "Starting a container from the pause image.",
-    Step.POST_JOIN: "Running the postJoin hooks.",
-    Step.DRAIN: "Draining the Node.",
-    Step.DETACH: "Waiting for volumes to detach.",
-    Step.PRE_RESET: "Running the preReset hooks.",
-    Step.RESET: "Resetting the host.",
-    Step.DELETE_NODE: "Deleting the Node.",
-    Step.POWER_OFF: "Switching the host off.",
-    Step.UPGRADE: "Upgrading the kubelet.",
-    Step.UPDATE: "Replacing the files that differ.",
-    Step.PATCH: "Installing the updates of its packages.",
-    Step.ROLL_BACK: "Putting the previous files back.",
-    Step.RESTART: "Restarting containerd and the kubelet.",
-    Step.FENCE: "The host is off. Waiting for its Pods and volumes to move.",
-    Step.REBOOT: "Rebooting the host.",
-    Step.BOOT: "Waiting for the host and its Node to come back.",
-    Step.RECOVER: "Checking that the workloads are as available as before.",
+    StepName.POWER_ON: "Switching the host on, and waiting for it.",
+    StepName.CHECK: "Logging in and checking the host.",
+    StepName.FETCH: "Fetching and verifying the files.",
+    StepName.UPLOAD: "Sending the files to the host.",
+    StepName.INSTALL: "Installing containerd and the kubelet.",
+    StepName.PROFILES: "Applying its profiles.",
+    StepName.PRE_JOIN: "Running the preJoin hooks.",
+    StepName.PULL: "Pulling the pause image.",
+    StepName.JOIN: "Joining the cluster.",
+    StepName.REGISTER: "Waiting for the kubelet to register its Node.",
+    StepName.SANDBOX: "Starting a container from the pause image.",
+    StepName.POST_JOIN: "Running the postJoin hooks.",
+    StepName.DRAIN: "Draining the Node.",
+    StepName.DETACH: "Waiting for volumes to detach.",
+    StepName.PRE_RESET: "Running the preReset hooks.",
+    StepName.RESET: "Resetting the host.",
+    StepName.DELETE_NODE: "Deleting the Node.",
+    StepName.POWER_OFF: "Switching the host off.",
+    StepName.UPGRADE: "Upgrading the kubelet.",
+    StepName.UPDATE: "Replacing the files that differ.",
+    StepName.PATCH: "Installing the updates of its packages.",
+    StepName.ROLL_BACK: "Putting the previous files back.",
+    StepName.RESTART: "Restarting containerd and the kubelet.",
+    StepName.FENCE: "The host is off. Waiting for its Pods and volumes to move.",
+    StepName.REBOOT: "Rebooting the host.",
+    StepName.BOOT: "Waiting for the host and its Node to come back.",
+    StepName.RECOVER: "Checking that the workloads are as available as before.",
     None: "It is drained. Checking that its Pods run elsewhere.",
 }
 _EVIDENCE_KEPT = 3
-_ORDER = list(Step)
-_FAILURE_EVENTS = {
+_ORDER = list(StepName)
+_FAILURE_EVENTS = {  # of the work that the engine does not run
     State.INITIALIZING: (Event.ENV_NOT_READY, Event.JOIN_FAILED),
     State.BOOTSTRAPPING: (Event.JOIN_FAILED,),
-    State.UPGRADING: (Event.UPGRADE_FAILED,),
-    State.UPDATING: (Event.UPDATE_FAILED,),
-    State.REBOOTING: (Event.REBOOT_FAILED,),
-    State.PATCHING: (Event.PATCH_FAILED,),
-    State.REPAIRING: (Event.REPAIR_FAILED,),
     State.DELETING: (Event.DELETE_FAILED,),
 }
 
 
 class Progress:
     def __init__(
-        self, context: Context, seen: Observation, state: State, repeats: LastFailure | None
+        self, context: Context, seen: Observation, decision: Decision, repeats: LastFailure | None
     ) -> None:
-        """`repeats` is the failure that this attempt tries again to get past, on its own."""
+        """Begin an attempt. `repeats` is the failure that it tries, on its own, to get past."""
         self._context, self._seen, self._repeats = context, seen, repeats
         self._shown, self._warnings = seen.node.status, seen.node.status.warnings
-        self._state = state
-        self._step: Step | None = Step.CHECK
+        self._state = decision.states[0]
+        self._own = OPERATIONS[decision.purpose].shown if decision.purpose else None
+        self._step: StepName | None = self._own.first if self._own else StepName.CHECK
         self._message, self._writing = "", asyncio.Lock()
-        self.conclusion: tuple[Event, str] | None = None
         self._began: float | None = None
         self._seconds: dict[str, float] = {}
         # Until it gets further than last time, the failure stays on show and nothing flickers.
         self._quiet = bool(repeats and not Reason(repeats.reason).is_delay)
 
     @property
-    def step(self) -> Step | None:
+    def step(self) -> StepName | None:
         return self._step
 
     async def enter(
-        self, step: Step | None, state: State | None = None, *, show: bool = True
+        self, step: StepName | None, state: State | None = None, *, show: bool = True
     ) -> None:
         """Begin a step; None is a wait that holds up nothing on this worker.
 
@@ -96,10 +93,10 @@ class Progress:
         is_new_state = state is not None and (state is not self._state or not self._seconds)
         self._state, self._step, self._began = state or self._state, step, time.monotonic()
         log.debug("step %s", step)
-        if self._repeats and self._repeats.step in _ORDER[: _ORDER.index(step or Step.RECOVER)]:
+        if self._repeats and self._repeats.step in _ORDER[: _ORDER.index(step or StepName.RECOVER)]:
             self._quiet = False
         provisioner = self._seen.provisioner
-        takes_time = not provisioner.instant or step in (Step.RECOVER, None)
+        takes_time = not provisioner.instant or step in (StepName.RECOVER, None)
         if not self._quiet and (is_new_state or (show and takes_time)):
             await self.say(_DOING[step])
         if is_new_state:
@@ -109,11 +106,6 @@ class Progress:
         async with self._writing:
             self._message = message
             await self._write(status.working(self._now(), self._state, self._step or "", message))
-
-    async def mention(self, message: str) -> None:
-        """Say it, unless that would hide the failure that this attempt may repeat."""
-        if not self._quiet:
-            await self.say(message)
 
     async def follow(self, node: Node) -> None:
         """Keep the Ready condition true to the Node, however long a step takes."""
@@ -146,13 +138,13 @@ class Progress:
 
     def conclude(self, event: Event, text: str) -> None:
         """Announce how the work has ended, even if this attempt has only repeated another."""
-        self._quiet, self.conclusion = False, (event, text)
+        self._quiet = False
         self.announce(event, text)
 
     async def succeeded(
         self, events: Iterable[tuple[Event, str]], joined: Node | None, host: HostStatus | None
     ) -> NodeStatus:
-        """Returns what the next status has to keep of this attempt, as `failed` does."""
+        """Return what the next status has to keep of this attempt, as `failed` does."""
         self._end_step()
         if joined:  # every join shows NotReady, even if its Node has been quicker than we were
             seen, pinned = self._now(), self._context.store.latest(self._seen.node).metadata
@@ -171,9 +163,10 @@ class Progress:
         seen = self._now()
         is_news = not self._repeats or self._repeats.reason != failure.reason
         if is_news and seen.cluster and not failure.reason.is_delay:
-            for event in _FAILURE_EVENTS.get(self._state, ()):
+            events = [self._own.failed] if self._own else _FAILURE_EVENTS.get(self._state, ())
+            for event in filter(None, events):
                 self._context.events.add(seen.cluster, event, str(failure), seen.node)
-        return status.with_failure(seen, failure, self._state, self._step or Step.RECOVER)
+        return status.with_failure(seen, failure, self._state, self._step or StepName.RECOVER)
 
     async def _write(self, new: NodeStatus) -> None:
         if new != self._shown:
@@ -181,7 +174,7 @@ class Progress:
             self._shown = new
 
     def _now(self) -> Observation:
-        """What the attempt began with, and its progress since."""
+        """Return what the attempt began with, and its progress since."""
         progress = {
             "started_at": timestamp(self._seen.now),
             "step_seconds": dict(self._seconds),

@@ -6,67 +6,47 @@ in a task of its own, so that one node never holds back another.
 
 import asyncio
 import logging
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
+from functools import partial
 
 from bke_operator import telemetry
 from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode, NodeStatus
-from bke_operator.api.record import Record
-from bke_operator.api.states import Event, Reason, State, Step
+from bke_operator.api.record import Purpose, Record, Stage
+from bke_operator.api.staging import HistoryEntry
+from bke_operator.api.states import Event, Reason, State, StepName
 from bke_operator.controllers.context import Context
-from bke_operator.controllers.disruption import demand
+from bke_operator.controllers.engine import runner
+from bke_operator.controllers.engine.attempt import Attempt, Outcome
+from bke_operator.controllers.engine.handle import Handle
 from bke_operator.controllers.manager import Reconciler
-from bke_operator.controllers.node import inputs, probing, requests, status
-from bke_operator.controllers.node.attempt import Attempt, Operation
-from bke_operator.controllers.node.decision import (
-    OPERATION_FOR,
-    Action,
-    Decision,
-    decide,
-    same_failure,
-    states_of,
-)
+from bke_operator.controllers.node import requests, status
+from bke_operator.controllers.node.decision import Action, Decision, decide, same_failure
 from bke_operator.controllers.node.migration import migrate
-from bke_operator.controllers.node.observation import Observation
-from bke_operator.controllers.node.operations import (
-    give_back,
-    join,
-    maintenance,
-    patch,
-    probe,
-    reboot,
-    remove,
-    repair,
-    taint,
-    update,
-)
 from bke_operator.controllers.node.progress import Progress
-from bke_operator.controllers.node.worker import Worker
+from bke_operator.controllers.operations import OPERATIONS, join, probe, release
+from bke_operator.controllers.rollout import demand, retries
 from bke_operator.controllers.wait import Wait
+from bke_operator.controllers.worker import asked, inputs, probing
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.client import ApiError
 from bke_operator.kube.queue import Queue
 from bke_operator.workload.connection import Workload
 
 log = logging.getLogger(__name__)
 
-_OPERATIONS: dict[Action, Operation] = {
+Work = Callable[[Attempt], Awaitable[Outcome]]
+
+_PLAIN_WORK: dict[Action, Work] = {
     Action.CHECK: join.check,
     Action.JOIN: join.join,
     Action.PROBE: probe.probe,
-    Action.UPGRADE: update.upgrade,
-    Action.UPDATE: update.update,
-    Action.REBOOT: reboot.reboot,
-    Action.PATCH: patch.patch,
-    Action.REPAIR: repair.repair,
-    Action.MAINTAIN: maintenance.maintain,
-    Action.TAINT: taint.taint,
-    Action.GIVE_BACK: give_back.give_back,
-    Action.REMOVE: remove.remove,
-    Action.RELEASE: remove.release,
+    Action.RELEASE: release.release,
 }
 _PASSED = Wait("DryRun", "Dry run: the host passed all checks, and nothing was changed.")
 _RECHECK_SECONDS = 15  # of a held deletion: nothing tells us when its CRD starts to terminate
@@ -74,9 +54,10 @@ _RECHECK_SECONDS = 15  # of a held deletion: nothing tells us when its CRD start
 
 @dataclass(frozen=True)
 class _Running:
-    action: Action
+    decision: Decision
     uid: str
     inputs: str
+    last: HistoryEntry | None  # in its record, when it began
     workload: Workload | None  # the connection that it works through
     progress: Progress
     task: asyncio.Task[NodeStatus]
@@ -105,6 +86,9 @@ class NodeReconciler(Reconciler):
     def wait_changed(self, bkenode: Key, cluster: Key) -> None:
         self.queue.add(bkenode)
 
+    def demand_changed(self, bkenode: Key, cluster: Key) -> None:
+        self.queue.add(bkenode)
+
     async def reconcile(self, key: Key) -> float | None:
         telemetry.subject.set(str(key))
         context, running = self._context, self._running.get(key)
@@ -120,7 +104,7 @@ class NodeReconciler(Reconciler):
             workload = context.connection(node.cluster_key).workload
             outdated = running.inputs != inputs.of_work(seen) or running.workload is not workload
             if outdated or _is_pointless(running, seen):
-                log.debug("stopping %s: its inputs have changed", running.action.name)
+                log.debug("stopping %s: its inputs have changed", running.decision.action.name)
                 running.task.cancel()
             elif seen.joined:
                 await running.progress.follow(seen.joined)
@@ -130,19 +114,13 @@ class NodeReconciler(Reconciler):
             return 0
         if running and not running.task.cancelled() and running.uid == node.metadata.uid:
             seen = seen.with_status(running.task.result())
-            if running.action is Action.CHECK and not seen.node.status.last_failure:
+            if running.decision.action is Action.CHECK and not seen.node.status.last_failure:
                 self._passed[key] = running.inputs
         if node.deleting:
             seen = replace(seen, orphaned=await context.is_orphaned(node))
-        if retry := names.RETRY in node.metadata.annotations and bool(
-            seen.info or seen.out_of_reach
-        ):
-            self._passed.pop(key, None)
-            record = requests.retried(seen)
-            if record != node.record:
-                await self._write_record(
-                    node, record, [] if seen.node.status.last_failure else [names.RETRY]
-                )
+        retry = names.RETRY in node.metadata.annotations and bool(seen.info or seen.out_of_reach)
+        if retry:
+            if await self._take_retry(seen):
                 return 0
             seen = seen.with_status(status.for_retry(seen))
 
@@ -153,19 +131,34 @@ class NodeReconciler(Reconciler):
         derived = status.derive(seen, decision)
         if derived != node.status and names.FINALIZER in node.metadata.finalizers:
             await context.store.write_node_status(node, derived)
-            if seen.cluster and (node.status.state, derived.state) == (
-                State.READY,
-                State.NOT_READY,
-            ):
+            has_gone_down = node.status.state == State.READY and derived.state == State.NOT_READY
+            if seen.cluster and has_gone_down:
                 context.events.add(seen.cluster, Event.NOT_READY, "No longer Ready.", node)
         self._running.pop(key, None)  # only now is its outcome safe
         if retry:
             await context.store.annotate(node, {names.RETRY: None})
-        return self._act(seen.with_status(derived), decision.action)
+        return self._act(seen.with_status(derived), decision)
+
+    async def _take_retry(self, seen: Observation) -> bool:
+        """Store what a retry changes in the record. Return whether that took a write."""
+        node = seen.node
+        self._passed.pop(node.key, None)
+        for rollout in seen.rollouts:
+            if asked.selects(rollout, node, seen.cluster):
+                await retries.revive(self._context, rollout, node.metadata.signer(names.RETRY))
+        if (record := requests.retried(seen)) == node.record:
+            return False
+        # With a failure in the status, the annotation stays until that is cleared too.
+        await self._write_record(node, record, [] if node.status.last_failure else [names.RETRY])
+        return True
 
     async def _take_requests(self, seen: Observation) -> bool:
-        """Store what annotations ask for, with the write that removes them. True if it wrote."""
+        """Store skips and cancels, and remove their annotations. Return whether it wrote."""
         node, before = seen.node, self._idle_since.pop(seen.node.key, {})
+        if any(asked.is_cancelled(node, purpose) for purpose in asked.ANNOTATIONS):
+            inventory = self._context.inventory
+            await inventory.rollouts.refresh()  # the cancel may have overtaken its request
+            seen = replace(seen, rollouts=inventory.rollouts_of(node.cluster_key))
         if idle := {name: before.get(name, seen.now) for name in requests.idle(seen)}:
             self._idle_since[node.key] = idle
             self.queue.add_after(node.key, _RECHECK_SECONDS)
@@ -185,28 +178,27 @@ class NodeReconciler(Reconciler):
             annotations[names.NODE_RECORD] = str(record)
         await self._context.store.patch(node, {"annotations": annotations}, exact=True)
 
-    def _act(self, seen: Observation, action: Action) -> float | None:
-        context, node = self._context, seen.node
-        if operation := _OPERATIONS.get(action):
+    def _act(self, seen: Observation, decision: Decision) -> float | None:
+        context, node, action = self._context, seen.node, decision.action
+        if work := _work_for(decision):
             began = inputs.of_work(seen)
             if inputs.of_work(context.observe(context.store.latest(node))) != began:
                 return 0  # they changed while the status was written
             workload = context.connection(node.cluster_key).workload
-            progress = Progress(
-                context, seen, states_of(seen, action)[0], same_failure(seen, action)
-            )
-            attempt = Attempt(seen, progress, Worker(context, node), workload)
-            task = context.tasks.create_task(_run(operation, attempt))
+            progress = Progress(context, seen, decision, same_failure(seen, decision))
+            attempt = Attempt(seen, progress, Handle(context, node), workload)
+            task = context.tasks.create_task(_run(work, attempt, progress))
             task.add_done_callback(lambda _: self.queue.add(node.key))
             self._running[node.key] = _Running(
-                action, node.metadata.uid, began, workload, progress, task
+                decision, node.metadata.uid, began, node.record.past.last, workload, progress, task
             )
             return None
         delays: list[float] = [_RECHECK_SECONDS] if node.deleting else []
         if action is Action.FOLLOW and (next_probe := probing.next_probe(seen)):
             delays.append(next_probe)
-        if (delay := demand.delay_of(seen)) and delay.until:
-            delays.append((delay.until - seen.now).total_seconds())
+        delays += [
+            (each.until - seen.now).total_seconds() for each in demand.delays(seen) if each.until
+        ]
         failure = node.status.last_failure
         if action is Action.BACK_OFF and failure and failure.next_try:
             due = (datetime.fromisoformat(failure.next_try) - context.now()).total_seconds()
@@ -224,25 +216,39 @@ class NodeReconciler(Reconciler):
             await self._context.claims.release_gone(node)
 
 
+def _work_for(decision: Decision) -> Work | None:
+    if decision.purpose:
+        is_wanted = decision.action is Action.OPERATE
+        return partial(runner.run, OPERATIONS[decision.purpose], is_wanted=is_wanted)
+    return _PLAIN_WORK.get(decision.action)
+
+
 def _is_pointless(running: _Running, seen: Observation) -> bool:
-    """Whether an operation that is running has been overtaken by events."""
-    action, disruption = running.action, seen.node.record.disruption
-    ready = seen.node.ready_condition
-    if action is Action.PROBE:  # one that hangs must not keep the status from following the Node
-        return not seen.joined or not ready or seen.joined.ready != (ready.status == "True")
-    if action is Action.REMOVE or action not in OPERATION_FOR.values():
+    """Tell whether work that is running has been overtaken by events."""
+    decision, disruption = running.decision, seen.node.record.disruption
+    if decision.action is Action.PROBE:  # one that hangs must hold up neither status nor work
+        ready = seen.node.ready_condition
+        has_flipped = not seen.joined or not ready or seen.joined.ready != (ready.status == "True")
+        return has_flipped or bool(
+            disruption and disruption.stage is Stage.PREPARE and decide(seen).purpose
+        )
+    if not decision.purpose or OPERATIONS[decision.purpose].rules.leaves:
         return False
     if not disruption:  # it has just ended it; or else its grant was taken back before the drain
-        return running.progress.step in (Step.CHECK, Step.FETCH, Step.UPLOAD)
-    return disruption.can_be_cancelled and disruption.purpose not in demand.wanted(seen)
+        is_preparing = running.progress.step in (StepName.CHECK, StepName.FETCH, StepName.UPLOAD)
+        return is_preparing and seen.node.record.past.last == running.last
+    if disruption.purpose is not decision.purpose:
+        return disruption.interrupted is not None or disruption.purpose is Purpose.REMOVE
+    is_withdrawn = disruption.can_be_cancelled and not demand.wants(seen, decision.purpose)
+    return is_withdrawn and decision.action is Action.OPERATE
 
 
-async def _run(operation: Operation, attempt: Attempt) -> NodeStatus:
+async def _run(work: Work, attempt: Attempt, progress: Progress) -> NodeStatus:
     try:
-        outcome = await operation(attempt)
-        kept = await attempt.progress.succeeded(outcome.events, outcome.joined, outcome.host)
+        outcome = await work(attempt)
+        kept = await progress.succeeded(outcome.events, outcome.joined, outcome.host)
         if outcome.released:
-            await attempt.worker.let_go()
+            await attempt.handle.let_go()
         return kept
     except Failure as error:
         failure = error
@@ -252,4 +258,4 @@ async def _run(operation: Operation, attempt: Attempt) -> NodeStatus:
         log.exception("unexpected error")
         message = f"Unexpected {type(error).__name__}; the operator's log has the details."
         failure = Failure(Reason.INTERNAL_ERROR, message)
-    return attempt.progress.failed(failure)
+    return progress.failed(failure)

@@ -1,16 +1,18 @@
-"""What annotations ask of a worker. Each request is taken in, cancelled or dropped with a word."""
+"""What people have said to one worker: retries, skips, cancels and ways out. Pure functions."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
 from bke_operator.api import names
-from bke_operator.api.record import Phase, Purpose, Record
-from bke_operator.controllers.disruption import demand, state
-from bke_operator.controllers.disruption.budget import STOPPED
-from bke_operator.controllers.node import probing
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.api.record import Purpose, Record, Result, Stage, Verdict
+from bke_operator.api.rollout import BKERollout
+from bke_operator.controllers.engine import records
+from bke_operator.controllers.operations import stops_of
+from bke_operator.controllers.rollout import demand
+from bke_operator.controllers.worker import asked, probing
+from bke_operator.controllers.worker.observation import Observation
 
-IDLE_SECONDS = 600  # after which what has been asked for to no purpose lapses
+IDLE_SECONDS = 600  # after which a way out that nothing needs lapses
 _WAYS_OUT = (names.FORCE_DRAIN, names.ABANDON_HOST)
 
 
@@ -22,29 +24,23 @@ class Intake:
     taken: list[str] = field(default_factory=list)
     complaints: list[str] = field(default_factory=list)
 
+    def answer(self, rollout: BKERollout, result: Result, cause: str) -> None:
+        verdict = Verdict(Purpose(rollout.spec.operation), result, cause)
+        self.record = replace(self.record, verdicts=self.record.verdicts | {rollout.id: verdict})
+
 
 def take(seen: Observation, lapsed: Container[str]) -> Intake:
-    """A pure function. `lapsed` has those annotations that have been `idle` for too long."""
-    intake = Intake(seen.node.record)
-    if seen.cluster and not demand.stop_of(seen):  # or it would return with the same settings
-        intake.record = replace(intake.record, stop=None)
-    delay = intake.record.delay
-    if delay and delay.purpose is Purpose.TAINT and seen.joined and not seen.pending_taints:
-        intake.record = replace(intake.record, delay=None)
-    for purpose in (each for each, annotation in demand.REQUESTS.items() if annotation in lapsed):
-        intake.record = state.dropped(intake.record, purpose)
-        why = f"the change has been stopped for {IDLE_SECONDS // 60} minutes"
-        remedy = "Ask again once it is corrected."
-        intake.complaints.append(f"The {purpose.lower()} is dropped: {why}. {remedy}")
-    for purpose, annotation in demand.REQUESTS.items():
-        if annotation in seen.node.metadata.annotations:
+    """Work out what to store. `lapsed` has those annotations that have been `idle` for too long."""
+    intake = Intake(_without_the_outdated(seen))
+    for purpose, annotation in asked.ANNOTATIONS.items():
+        if asked.is_cancelled(seen.node, purpose):
             intake.taken.append(annotation)
-            (_cancel if demand.is_cancelled(seen, purpose) else _ask)(intake, purpose)
-    if obstacle := _obstacle(seen):
-        for purpose in demand.REQUESTS:
-            if (record := state.dropped(intake.record, purpose)) != intake.record:
-                intake.record = record
-                intake.complaints.append(f"The {purpose.lower()} is dropped: {obstacle}.")
+            _cancel(intake, seen, purpose)
+    for rollout in (each for each in seen.rollouts if each.is_open):
+        if seen.node.key.name in rollout.spec.skip:
+            _skip(intake, seen, rollout)
+    if seen.rollouts and (obstacle := _obstacle(seen)):
+        _drop_requests(intake, seen, obstacle)
     for annotation, why in _spent(seen, lapsed).items():
         intake.taken.append(annotation)
         intake.complaints.append(f"{annotation} is removed: {why}. Set it again when it is needed.")
@@ -52,64 +48,116 @@ def take(seen: Observation, lapsed: Container[str]) -> Intake:
 
 
 def retried(seen: Observation) -> Record:
-    """The record after a `retry`. With nothing to try again, that asks for a probe of the host."""
-    record, stop = seen.node.record, seen.node.record.stop
-    if not (stop or demand.delay_of(seen) or seen.node.status.last_failure):
-        return (
-            record.with_requests(probe=True) if seen.joined and not seen.node.deleting else record
-        )
-    # If it can, the worker on which a change has failed tries it again before any other.
-    goes_first = stop and stop.purpose in demand.due(seen)
-    stop = replace(stop, rolled_back="") if stop and goes_first else None
-    return replace(record, stop=stop, delay=None)
+    """Return the record after a `retry`. With nothing to try again, that asks for a probe.
+
+    A rollout passes its own retry on with the name of its operation, and means only that.
+    """
+    node, record = seen.node, seen.node.record
+    named = [each for each in Purpose if each == node.metadata.annotations.get(names.RETRY)]
+    for purpose in named or Purpose:
+        record = _without_failure(seen, record, purpose)
+    if record.disruption and node.status.last_failure:
+        record = record.with_disruption(waiting={}, cut_short=0)
+    if record != node.record:
+        by, said = node.metadata.signer(names.RETRY), "What had failed is tried again."
+        return records.overridden(record, "Retry", by, seen.now, message=said)
+    has_nothing_to_repeat = not (named or node.status.last_failure or node.deleting)
+    return record.with_requests(probe=True) if has_nothing_to_repeat and seen.joined else record
 
 
 def idle(seen: Observation) -> list[str]:
-    """The annotations that have been set and can do nothing now, yet would act some other day."""
-    node, stop, disruption = seen.node, demand.stop_of(seen), seen.node.record.disruption
-    found = []
-    is_stopped = seen.wait and seen.wait.reason == STOPPED
-    for purpose in (Purpose.UPDATE, Purpose.PATCH):
-        failed_here = stop and stop.rolled_back and stop.purpose is purpose
-        if demand.is_requested(seen, purpose) and (failed_here or is_stopped):
-            found.append(demand.REQUESTS[purpose])
+    """Return the ways out that can do nothing now, and yet would act some other day."""
+    node, disruption = seen.node, seen.node.record.disruption
     ways_out = list(filter(node.metadata.flag, _WAYS_OUT))
-    if ways_out and not node.deleting and seen.joined and seen.joined.ready:
-        resting = disruption.phase is Phase.DRAINED if disruption else not demand.wanted(seen)
-        found += ways_out if resting else []
-    return found
+    if not ways_out or node.deleting or not (seen.joined and seen.joined.ready):
+        return []
+    is_resting = disruption.stage is Stage.HOLD if disruption else not demand.wanted(seen)
+    return ways_out if is_resting else []
 
 
-def _ask(intake: Intake, purpose: Purpose) -> None:
-    """A new request also tries again what has failed or timed out."""
-    record, stop, delay = intake.record, intake.record.stop, intake.record.delay
-    if stop and stop.purpose is purpose:
-        record = replace(record, stop=replace(stop, rolled_back=""))
-    if delay and delay.purpose is purpose:
-        record = replace(record, delay=None)
-    intake.record = record.with_requests(**{purpose.lower(): True})
+def _without_the_outdated(seen: Observation) -> Record:
+    record = seen.node.record
+    if record.stops and seen.cluster:  # or one would return with the same settings
+        record = replace(record, stops=stops_of(seen))
+    if record.delays and seen.joined and not seen.pending_taints:
+        record = record.with_delay(Purpose.TAINT, None)
+    if record.requests.inherited and not seen.node.status.state:  # it has been restored
+        record = record.with_requests(inherited=())
+    if record.disruption and record.disruption.waiting and seen.blocker:  # a pause stops the clock
+        record = record.with_disruption(waiting={})
+    return record
 
 
-def _cancel(intake: Intake, purpose: Purpose) -> None:
-    intake.record = state.dropped(intake.record, purpose)
-    disruption = intake.record.disruption
-    if disruption and disruption.purpose is purpose and disruption.phase is Phase.CHANGING:
-        intake.complaints.append(
-            f"The {purpose.lower()} has reached the host, and may still finish."
-        )
+def _without_failure(seen: Observation, record: Record, purpose: Purpose) -> Record:
+    """Forget that this has failed. If it can, a worker that has stopped a change tries it first."""
+    if stop := record.stop(purpose):
+        is_due = purpose in demand.due(seen) or asked.is_requested(seen, purpose)
+        goes_first = is_due and seen.is_in_play
+        record = record.with_stop(purpose, replace(stop, cause="") if goes_first else None)
+    if any(each.purpose is purpose for each in record.delays):
+        record = record.with_delay(purpose, None)
+    verdicts = {
+        rollout: verdict
+        for rollout, verdict in record.verdicts.items()
+        if verdict.purpose is not purpose or not verdict.result.is_failure
+    }
+    return replace(record, verdicts=verdicts)
+
+
+def _cancel(intake: Intake, seen: Observation, purpose: Purpose) -> None:
+    node, disruption = seen.node, seen.node.record.disruption
+    by = node.metadata.signer(asked.ANNOTATIONS[purpose])
+    inherited = tuple(each for each in intake.record.requests.inherited if each is not purpose)
+    intake.record = intake.record.with_requests(inherited=inherited)
+    is_under_way = disruption and disruption.purpose is purpose and not disruption.can_be_cancelled
+    too_late = (disruption and is_under_way and disruption.rollouts) or ()
+    if disruption and is_under_way and disruption.stage is not Stage.SETTLE:
+        intake.complaints.append(f"The {purpose.lower()} has reached the host, and will finish.")
+    for rollout in seen.rollouts:
+        is_own = rollout.spec.operation == purpose and not rollout.record.automatic
+        verdict = node.record.verdicts.get(rollout.id)
+        is_open = rollout.id not in too_late and (not verdict or verdict.result.is_failure)
+        if is_own and is_open and asked.selects(rollout, node, seen.cluster):
+            intake.answer(rollout, Result.CANCELLED, f"It was withdrawn by {by}.")
+
+
+def _skip(intake: Intake, seen: Observation, rollout: BKERollout) -> None:
+    """Take the worker out of a rollout, so that what has failed on it holds no other."""
+    purpose, record = Purpose(rollout.spec.operation), intake.record
+    verdict, stop = record.verdicts.get(rollout.id), record.stop(purpose)
+    is_settled = verdict and not verdict.result.is_failure
+    if is_settled and not (stop and rollout.id in stop.rollouts):
+        return
+    by, name = rollout.who("Skip", seen.node.key.name), rollout.key.name
+    record = record.with_stop(purpose, None).with_delay(purpose, None)
+    said = f"Its {purpose.lower()} is left out."
+    intake.record = records.overridden(record, "Skip", by, seen.now, rollout=name, message=said)
+    intake.answer(rollout, Result.SKIPPED, f"It was skipped by {by}.")
+
+
+def _drop_requests(intake: Intake, seen: Observation, obstacle: str) -> None:
+    for purpose in asked.ANNOTATIONS:
+        for rollout in asked.unanswered(seen, purpose):
+            if rollout.id in intake.record.verdicts or asked.awaits_rollout(seen.node, purpose):
+                continue
+            # A host that has yet to join is not among "all workers".
+            is_meant = seen.node.status.node_ref or seen.node.key.name in rollout.named
+            cause = f"The {purpose.lower()} is dropped: {obstacle}."
+            intake.answer(rollout, Result.FAILED if is_meant else Result.SKIPPED, cause)
+            intake.complaints.append(cause)
 
 
 def _obstacle(seen: Observation) -> str:
-    """Why a request cannot be for this worker as it is now."""
+    """Say why a request cannot be for this worker as it is now."""
     if seen.node.deleting:
-        return "the worker is being deleted"
+        return ""
     if not seen.node.record.joined or (seen.info and not seen.joined):
         return "the host has not joined, or its Node is gone"
     return "the host rejects its credentials" if probing.is_rejected(seen) else ""
 
 
 def _spent(seen: Observation, lapsed: Container[str]) -> dict[str, str]:
-    """A way out serves one occasion, so that it cannot surprise anybody on the next."""
+    """Find the ways out whose occasion is over, so that they surprise nobody on the next."""
     node, ready = seen.node, seen.node.ready_condition
     if unused := [each for each in _WAYS_OUT if each in lapsed]:
         return dict.fromkeys(unused, f"nothing has needed it for {IDLE_SECONDS // 60} minutes")

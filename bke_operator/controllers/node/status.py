@@ -1,45 +1,37 @@
 """A BKENode's status: pure functions of what was observed and decided."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from bke_operator.api import names
+from bke_operator import remedies
 from bke_operator.api.base import condition, stamp, timestamp
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import LastFailure, NodeRef, NodeStatus
-from bke_operator.api.record import Phase, Purpose, Result
-from bke_operator.api.rollout import HISTORY_LENGTH, HistoryEntry
-from bke_operator.api.states import FAILED, JOINING, Reason, Retry, State, Step
-from bke_operator.controllers.disruption import demand
-from bke_operator.controllers.node import conditions, inputs
+from bke_operator.api.record import Result, Stage
+from bke_operator.api.staging import HISTORY_LENGTH, HistoryEntry
+from bke_operator.api.states import FAILED, JOINING, Reason, Retry, State, StepName
 from bke_operator.controllers.node.decision import Action, Decision
-from bke_operator.controllers.node.observation import Observation
+from bke_operator.controllers.node.remarks import remarks
+from bke_operator.controllers.operations import OPERATIONS
+from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import Wait
+from bke_operator.controllers.worker import conditions, inputs
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.backoff import backoff
 from bke_operator.workload.nodes import Node
 
 _RETRY_SECONDS = (3, 120)
-_IN_SERVICE = (
-    State.READY,
-    State.UPGRADING,
-    State.UPDATING,
-    State.REBOOTING,
-    State.PATCHING,
-    State.REPAIRING,
-    State.MAINTENANCE,
-)
-_SERVING = (*_IN_SERVICE, *(FAILED[state] for state in _IN_SERVICE if state in FAILED))
-_GIVEN_UP = {
-    Purpose.UPGRADE: (State.UPGRADING, Step.UPGRADE, "The previous kubelet is back"),
-    Purpose.UPDATE: (State.UPDATING, Step.UPDATE, "The previous files are back"),
-    Purpose.PATCH: (State.PATCHING, Step.PATCH, "Its packages stay as they are now"),
-}
+_IN_SERVICE = {State.READY, *(each.shown.state for each in OPERATIONS.values())} - {State.DELETING}
+_SERVING = {*_IN_SERVICE, *(FAILED[state] for state in _IN_SERVICE if state in FAILED)}
+_FAILURES = frozenset(Reason)
 _CLEARED: dict[str, object] = {"step": "", "last_failure": None, "retry_count": 0}
 
 
 def derive(seen: Observation, decision: Decision) -> NodeStatus:
-    """The status of a node on which no attempt is running."""
-    seen = seen.with_status(_with_entry(seen.node.status, seen.node.record.past.last))
+    """Return the status of a node on which no attempt is running."""
+    past = seen.node.record.past
+    seen = seen.with_status(_with_entries(seen.node.status, past.last, *past.overrides))
     if decision.wait:
         return _waiting(seen, decision.wait)
     if decision.action is Action.BACK_OFF:
@@ -49,8 +41,8 @@ def derive(seen: Observation, decision: Decision) -> NodeStatus:
 
 
 def working(seen: Observation, state: State, step: str, message: str) -> NodeStatus:
-    failure = _rolled_back(seen)
-    if failure and failure.during == state:  # only its workloads are still waited for
+    failure = next((each for each in _given_up(seen) if each.during == state), None)
+    if failure:  # only its workloads are still waited for
         wait = Wait(failure.reason, f"{failure.message} {message}")
         return _status(seen, FAILED[state], wait, step="", last_failure=failure)
     reason = JOINING if state in (State.INITIALIZING, State.BOOTSTRAPPING) else state
@@ -66,11 +58,13 @@ def just_joined(seen: Observation, found: Node) -> NodeStatus:
         seconds=round(sum(status.step_seconds.values())),
         result=Result.SUCCEEDED,
     )
-    seen = replace(seen.with_status(_with_entry(status, entry)), found=replace(found, ready=False))
+    seen = replace(
+        seen.with_status(_with_entries(status, entry)), found=replace(found, ready=False)
+    )
     return _following(seen, joining=True)
 
 
-def with_failure(seen: Observation, failure: Failure, during: State, step: Step) -> NodeStatus:
+def with_failure(seen: Observation, failure: Failure, during: State, step: StepName) -> NodeStatus:
     """Note a failure, and when to try again. `seen` is what the attempt began with."""
     status, retry = seen.node.status, failure.reason.retry
     count = status.retry_count + 1
@@ -91,10 +85,16 @@ def for_retry(seen: Observation) -> NodeStatus:
     return seen.node.status.model_copy(update=_CLEARED | {"node_ref": kept})
 
 
-def _with_entry(status: NodeStatus, entry: HistoryEntry | None) -> NodeStatus:
-    if not entry or entry in status.history:
+def _with_entries(status: NodeStatus, *entries: HistoryEntry | None) -> NodeStatus:
+    """Add those to the history that it lacks, unless they have dropped out of it by now."""
+    history = status.history
+    oldest = history[0].started_at if len(history) == HISTORY_LENGTH else ""
+    new = (each for each in entries if each and each not in history)
+    kept = [each for each in new if each.started_at > oldest or each is entries[0]]
+    if not kept:
         return status
-    return status.model_copy(update={"history": (*status.history, entry)[-HISTORY_LENGTH:]})
+    kept.sort(key=lambda each: each.started_at)
+    return status.model_copy(update={"history": (*history, *kept)[-HISTORY_LENGTH:]})
 
 
 def _waiting(seen: Observation, wait: Wait) -> NodeStatus:
@@ -124,7 +124,7 @@ def _following(seen: Observation, joining: bool = False) -> NodeStatus:
     status, found = seen.node.status, seen.joined or seen.joined_by_bke
     if not found:
         gone = "is no longer ours" if seen.found else "has been deleted"
-        remedy = f"To join the host again, annotate this BKENode with {names.RETRY}."
+        remedy = f"To join the host again, run {remedies.retry(seen.node.key)}."
         message = f"Node {status.node_ref and status.node_ref.name} {gone}. {remedy}"
         return _status(seen, State.NOT_READY, Wait("NodeMissing", message), **_CLEARED)
     if found.ready:
@@ -136,31 +136,33 @@ def _following(seen: Observation, joining: bool = False) -> NodeStatus:
     if not seen.joined:
         wait = Wait(wait.reason, f"{wait.message} BKE joined it; set spec.adopt to manage it.")
     disruption, changes = seen.node.record.disruption, dict(_CLEARED)
-    if disruption and disruption.phase is Phase.DRAINED:
+    if disruption and disruption.stage is Stage.HOLD:
         how = "It was down already, and is set aside." if disruption.was_down else "It is drained."
         state, wait = State.MAINTENANCE, Wait(State.MAINTENANCE, f"{wait.message} {how}")
-    elif failure := _rolled_back(seen):
-        also = "" if found.ready else f" {wait.message}"
+    elif failures := list(_given_up(seen)):
+        failure, others = failures[0], [each.message for each in failures[1:]]
+        also = "".join(f" {each}" for each in (*others, *([] if found.ready else [wait.message])))
         state, wait = FAILED[State(failure.during)], Wait(failure.reason, failure.message + also)
         changes |= {"last_failure": failure, "retry_count": max(status.retry_count, 1)}
-    wait = Wait(wait.reason, " ".join((wait.message, *conditions.remarks(seen))))
+    wait = Wait(wait.reason, " ".join((wait.message, *remarks(seen))))
     return _status(seen, state, wait, node_ref=NodeRef(name=found.name), **changes)
 
 
-def _rolled_back(seen: Observation) -> LastFailure | None:
-    """The record has it, so that it outlasts a maintenance, a reboot or a restore."""
-    stop, disruption = demand.stop_of(seen), seen.node.record.disruption
-    if not (stop and stop.rolled_back) or (disruption and disruption.phase is Phase.ROLLING_BACK):
-        return None
-    during, step, back = _GIVEN_UP[stop.purpose]
-    first = "Mend that, and" if step is Step.PATCH else "Correct the spec, or"
-    remedy = f"{first} annotate it with {names.RETRY}."
-    return LastFailure(
-        during=during,
-        step=step,
-        reason=Reason(FAILED[during]),
-        message=f"{stop.rolled_back} {back}, and no other worker gets this change. {remedy}",
-    )
+def _given_up(seen: Observation) -> Iterator[LastFailure]:
+    """Yield the changes that have failed. The record has them, so that they outlast other work."""
+    disruption = seen.node.record.disruption
+    undoing = disruption.purpose if disruption and disruption.stage is Stage.UNDO else None
+    for stop in demand.stops(seen):
+        operation = OPERATIONS[stop.purpose]
+        if stop.cause and stop.purpose is not undoing and (delivery := operation.brings):
+            remedy = f"{delivery.remedy} run {remedies.retry(seen.node.key)}."
+            left = f"{delivery.aftermath}, and no other worker gets this change."
+            yield LastFailure(
+                during=operation.shown.state,
+                step=StepName(stop.purpose),
+                reason=operation.shown.reason,
+                message=f"{stop.cause} {left} {remedy}",
+            )
 
 
 def _not_ready(node: Node) -> str:
@@ -170,7 +172,8 @@ def _not_ready(node: Node) -> str:
 def _status(seen: Observation, state: State, wait: Wait, **changes: object) -> NodeStatus:
     node, found = seen.node, seen.joined or seen.joined_by_bke
     ready = state in _SERVING and bool(found and found.ready)
-    shown = [condition("Ready", ready, wait.reason, wait.message), *conditions.of_worker(seen)]
+    reason = "NodeReady" if ready and wait.reason in _FAILURES else wait.reason
+    shown = [condition("Ready", ready, reason, wait.message), *conditions.of_worker(seen)]
     generation = node.metadata.generation
     fields = {
         "state": state,

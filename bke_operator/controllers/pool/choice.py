@@ -9,7 +9,7 @@ from ipaddress import IPv4Address
 from bke_operator.api import names
 from bke_operator.api.node import BKENode, LastFailure
 from bke_operator.api.pool import BKENodePool, PoolRecord
-from bke_operator.api.states import Provisioning, Reason, Retry, State, Step
+from bke_operator.api.states import Provisioning, Reason, Retry, State, StepName
 
 POWER_TRIES = 3
 LOGIN_TRIES = 3  # this many rejected logins in a row stop a pool
@@ -62,7 +62,7 @@ class Member:
     @property
     def reset_failure(self) -> LastFailure | None:
         failure = self.node.status.last_failure
-        failed = failure and failure.step in (Step.PRE_RESET, Step.RESET)
+        failed = failure and failure.step in (StepName.PRE_RESET, StepName.RESET)
         return failure if failed and self.node.status.state == State.DELETE_FAILED else None
 
 

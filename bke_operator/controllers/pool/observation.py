@@ -9,7 +9,7 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool, Shape
 from bke_operator.api.states import State
 from bke_operator.controllers.context import Context
-from bke_operator.controllers.node.decision import Action, same_failure
+from bke_operator.controllers.node.decision import Action, Decision, same_failure
 from bke_operator.controllers.pool.choice import Member, PoolObservation
 from bke_operator.kube.resources import NODES
 from bke_operator.management.secrets import read_labelled
@@ -76,7 +76,7 @@ def _member(context: Context, node: BKENode, template: str) -> Member:
         node,
         registered=bool(seen.ours),
         ready=node.status.state == State.READY,
-        stale=retried or not current or not same_failure(seen, Action.JOIN),
+        stale=retried or not current or not same_failure(seen, Decision(Action.JOIN)),
     )
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from bke_operator.api import names
 from bke_operator.api.checks import require_none_blocks
-from bke_operator.api.states import Reason, Step
+from bke_operator.api.states import Reason, StepName
 from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component
 from bke_operator.provisioners.host import Changes, Report
@@ -46,11 +46,11 @@ class Worker:
             programs.add(Component.IMAGE)
         if not programs:
             return changes
-        await report(Step.FETCH)
+        await report(StepName.FETCH)
         present = with_present_versions(self.plan, self.has)
         files = await delivery.fetch(present.version, sorted(programs), present)
         require_none_blocks(checks.heeded(checks.glibc(self.system, files), self.plan))
-        await report(Step.UPLOAD)
+        await report(StepName.UPLOAD)
         await delivery.stage(list(map(Transfer.for_install, files)))
         return replace(changes, staged=tuple(files))
 
@@ -105,10 +105,10 @@ class Worker:
         """Upload the programs, and rehearse with them while the worker's Pods still run."""
         plan, system, version = self.plan, self.system, changes.kubelet
         await self._prepare([])
-        await report(Step.FETCH)
+        await report(StepName.FETCH)
         programs = [Component.KUBELET, Component.KUBEADM]
         files = await delivery.fetch(version, programs if system.by_kubeadm else programs[:1])
-        await report(Step.UPLOAD)
+        await report(StepName.UPLOAD)
         await delivery.stage(list(map(Transfer.for_upgrade, files)))
         found = [
             *checks.cgroups(system, plan, system.fail_cgroup_v1),

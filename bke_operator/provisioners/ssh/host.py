@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 from bke_operator.api import names
 from bke_operator.api.checks import Check, require_none_blocks
 from bke_operator.api.errors import Failure
-from bke_operator.api.states import Reason, Step
+from bke_operator.api.states import Reason, StepName
 from bke_operator.api.target import Credentials, Token
 from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component
@@ -126,7 +126,7 @@ class RealHost:
         self, facts: Facts, report: Report, hooks: Callable[[], Awaitable[None]]
     ) -> None:
         plan, system, delivery = self._plan, _real(facts).system, self._delivery(facts)
-        await report(Step.FETCH)
+        await report(StepName.FETCH)
         files = await delivery.fetch(plan.version, for_a_join(plan.site))
         require_none_blocks(checks.heeded(checks.glibc(system, files), plan))
         runtime = next(
@@ -135,13 +135,13 @@ class RealHost:
         transfers = list(map(Transfer.for_install, files))
         # A wrong setting shows here, before any change.
         script = installation.script(plan, system, _real(facts).installed, runtime, transfers)
-        await report(Step.UPLOAD)
+        await report(StepName.UPLOAD)
         self._serving_peers.enter_context(delivery.among_peers(files))
         try:
             if system.owner == plan.owner:
                 await self._run.do("clear the last attempt", "leave", installation.CLEARING)
             await self._mark(delivery, transfers)
-            await report(Step.INSTALL)
+            await report(StepName.INSTALL)
             done = await self._run.do("install", "watch kernel pause stage install", before=script)
             delivery.offer()
         except Failure as failure:
@@ -152,7 +152,7 @@ class RealHost:
         await hooks()  # one may open the way to the pause image
         passed_over = Check.PAUSE_IMAGE in plan.node.spec.ignore_preflight
         if "has-pause-image" not in done.output and not passed_over:
-            await report(Step.PULL)
+            await report(StepName.PULL)
             await pause.pull(self._run, plan, runtime)
 
     async def join(self, facts: Facts, credentials: Callable[[], Awaitable[Credentials]]) -> bool:
@@ -182,7 +182,7 @@ class RealHost:
         if not proven:
             await pause.try_sandbox(self._run, self._plan)
 
-    async def run_hook(self, facts: Facts, step: Step, script: Script) -> None:
+    async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None:
         node, system = self._plan.node, _real(facts).system
         environment = assignments(
             BKE_HOOK=step.removesuffix("Hooks"),
@@ -217,7 +217,7 @@ class RealHost:
     async def stage(self, changes: Changes, report: Report) -> Changes:
         worker, delivery = self._worker(changes.facts), self._delivery(changes.facts)
         if changes.patches:
-            await report(Step.FETCH)
+            await report(StepName.FETCH)
             await packages.upgrade(self._run, "download", changes.patches)
             return changes
         if changes.kubelet:

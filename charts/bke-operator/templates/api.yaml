@@ -44,14 +44,74 @@ webhooks:
       object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
       object.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       oldObject.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       ['bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
         !(object.metadata.?annotations[?key].orValue('false').trim().lowerAscii() in
           ['true', 'yes', 'y', 'on', '1', 't', 'enabled', '', 'false', 'no', 'n', 'off', '0', 'f', 'disabled']))
+- name: sign-bkenode.bke.bocloud.com
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: bke-system
+      name: bke-operator
+      path: /sign-bkenode
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 3
+  rules:
+  - apiGroups:
+    - bke.bocloud.com
+    apiVersions:
+    - v1beta1
+    resources:
+    - bkenodes
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  matchConditions:
+  - name: not-by-the-operator
+    expression: request.userInfo.username != 'system:serviceaccount:bke-system:bke-operator'
+  - name: signed-annotation-changed
+    expression: |-
+      ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/fence', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'].exists(key,
+        request.operation == 'CREATE' ? object.metadata.?annotations[?key].hasValue() :
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
+- name: sign-bkecluster.bke.bocloud.com
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: bke-system
+      name: bke-operator
+      path: /sign-bkecluster
+  failurePolicy: Ignore
+  sideEffects: None
+  timeoutSeconds: 3
+  rules:
+  - apiGroups:
+    - bke.bocloud.com
+    apiVersions:
+    - v1beta1
+    resources:
+    - bkeclusters
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  matchConditions:
+  - name: not-by-the-operator
+    expression: request.userInfo.username != 'system:serviceaccount:bke-system:bke-operator'
+  - name: signed-annotation-changed
+    expression: |-
+      ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/fence', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'].exists(key,
+        request.operation == 'CREATE' ? object.metadata.?annotations[?key].hasValue() :
+        object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key])
 - name: default-bkenodepool.bke.bocloud.com
   admissionReviewVersions:
   - v1
@@ -85,6 +145,37 @@ webhooks:
       object.?spec != oldObject.?spec ||
       object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
       object.metadata.?annotations[?'bke.bocloud.com/record'] != oldObject.metadata.?annotations[?'bke.bocloud.com/record']
+- name: default-bkerollout.bke.bocloud.com
+  admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      namespace: bke-system
+      name: bke-operator
+      path: /default-bkerollout
+  failurePolicy: Fail
+  sideEffects: None
+  timeoutSeconds: 15
+  rules:
+  - apiGroups:
+    - bke.bocloud.com
+    apiVersions:
+    - v1beta1
+    resources:
+    - bkerollouts
+    operations:
+    - CREATE
+    - UPDATE
+    scope: Namespaced
+  matchConditions:
+  - name: not-by-the-operator
+    expression: request.userInfo.username != 'system:serviceaccount:bke-system:bke-operator'
+  - name: spec-cluster-or-annotation-changed
+    expression: |-
+      request.operation == 'CREATE' ||
+      object.?spec != oldObject.?spec ||
+      object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
+      object.metadata.?annotations != oldObject.metadata.?annotations
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
@@ -130,10 +221,10 @@ webhooks:
       object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
       object.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       oldObject.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       ['bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
         !(object.metadata.?annotations[?key].orValue('false').trim().lowerAscii() in
@@ -1075,8 +1166,8 @@ spec:
               clusterStatus:
                 type: string
                 description: Ready, Initializing, ScalingWorkerNodesUp, WorkerScalingUpFailed, ScalingWorkerNodesDown,
-                  WorkerScalingDownFailed, Upgrading, UpgradeFailed, Rebooting, Patching, Unhealthy or
-                  Paused.
+                  WorkerScalingDownFailed, Upgrading, UpgradeFailed, Updating, UpdateFailed, Patching,
+                  PatchFailed, Rebooting, Unhealthy or Paused.
               phase:
                 type: string
                 description: The same, in the words of BKE's phases.
@@ -1168,7 +1259,8 @@ spec:
                       description: When the others may begin.
               profiles:
                 type: string
-                description: A digest of its BKEHostProfiles. When it changes, an update is another rollout.
+                description: A digest of its BKEHostProfiles. When it changes, an update gets another
+                  canary.
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker
@@ -1664,18 +1756,25 @@ spec:
                 description: Its last 20 operations, the oldest first.
                 items:
                   type: object
-                  description: An operation that has ended.
+                  description: An operation that has ended, or an override.
                   required:
                   - operation
                   properties:
                     operation:
                       type: string
                       description: Join, Upgrade, Update, Reboot, Patch, Repair, Maintenance, Taint or
-                        Remove.
+                        Remove; or Override, for something that a person has overruled.
                     reason:
                       type: string
                       description: 'Why: Created, Requested, SpecChanged, Drift, RebootRequired, PatchPolicy,
-                        NotReady, Unhealthy or Deleted.'
+                        NotReady, Unhealthy or Deleted. Of an override: Retry, Skip, ForceDrain, AbandonHost
+                        or Fence.'
+                    requestedBy:
+                      type: string
+                      description: The user who asked for it, or the policy that did.
+                    rollout:
+                      type: string
+                      description: The BKERollout that it was part of.
                     startedAt:
                       type: string
                       description: When it began.
@@ -1684,7 +1783,8 @@ spec:
                       description: How long it took.
                     result:
                       type: string
-                      description: Succeeded, Unchanged, RolledBack, GivenBack, Cancelled or Failed.
+                      description: Succeeded, Unchanged, Refused, RolledBack, GivenBack, Cancelled or
+                        Failed.
                     message:
                       type: string
                       description: What came of it.
@@ -2437,6 +2537,319 @@ spec:
               conditions:
                 type: array
                 description: 'Ready: it can be applied, and every worker that it selects has it.'
+                items:
+                  type: object
+                  description: One aspect of the object's state.
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                      description: The condition's name.
+                    status:
+                      type: string
+                      description: True, False or Unknown.
+                    reason:
+                      type: string
+                      description: The cause, as one word for programs.
+                    message:
+                      type: string
+                      description: The cause, for people.
+                    lastTransitionTime:
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this condition is about.
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that this status is about.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bkerollouts.bke.bocloud.com
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: bke.bocloud.com
+  scope: Namespaced
+  names:
+    kind: BKERollout
+    listKind: BKERolloutList
+    plural: bkerollouts
+    singular: bkerollout
+    shortNames:
+    - bro
+  versions:
+  - name: v1beta1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Operation
+      type: string
+      jsonPath: .spec.operation
+    - name: Phase
+      type: string
+      jsonPath: .status.phase
+    - name: Done
+      type: string
+      jsonPath: .status.progress
+    - name: Requested-By
+      type: string
+      jsonPath: .status.requestedBy
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: An update, upgrade, patch or reboot of some workers, each in its turn.
+        required:
+        - spec
+        properties:
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: What is to be done, to which workers, and what a person has said of it since.
+            required:
+            - operation
+            - workers
+            properties:
+              operation:
+                type: string
+                description: Update, Patch or Reboot. Only the operator creates an Upgrade. Immutable.
+                enum:
+                - Update
+                - Upgrade
+                - Patch
+                - Reboot
+              workers:
+                type: object
+                description: The workers. Immutable.
+                properties:
+                  all:
+                    type: boolean
+                    description: Every worker of the cluster.
+                  names:
+                    type: array
+                    description: The names of BKENodes.
+                    maxItems: 5000
+                    items:
+                      type: string
+                      maxLength: 253
+                  selector:
+                    type: object
+                    description: Picks them by the labels of their BKENodes, and by those that the specs
+                      give their Nodes.
+                    properties:
+                      matchLabels:
+                        type: object
+                        description: Labels that must be there.
+                        additionalProperties:
+                          type: string
+                      matchExpressions:
+                        type: array
+                        description: Further conditions.
+                        items:
+                          type: object
+                          description: A condition on one label.
+                          required:
+                          - key
+                          - operator
+                          properties:
+                            key:
+                              type: string
+                              description: The label's key.
+                            operator:
+                              type: string
+                              description: In, NotIn, Exists or DoesNotExist.
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                            values:
+                              type: array
+                              description: The values, for the operators In and NotIn.
+                              items:
+                                type: string
+              paused:
+                type: boolean
+                description: Hold this rollout. A worker whose host is being changed is finished first.
+              skip:
+                type: array
+                description: BKENodes that the rollout leaves out, and no longer waits for.
+                maxItems: 5000
+                items:
+                  type: string
+                  maxLength: 253
+              cancelled:
+                type: boolean
+                description: End this rollout. A worker whose host is being changed is finished first.
+            x-kubernetes-validations:
+            - rule: self.operation == oldSelf.operation
+              fieldPath: .operation
+              message: operation is immutable; delete this BKERollout and create another
+            - rule: self.workers == oldSelf.workers
+              fieldPath: .workers
+              message: workers is immutable; delete this BKERollout and create another
+          status:
+            type: object
+            description: What the operator last saw.
+            properties:
+              phase:
+                type: string
+                description: Progressing, Paused, Stopped, Succeeded or Cancelled. The last two are final.
+              message:
+                type: string
+                description: What is happening; or what has stopped it, and the commands that let it go
+                  on.
+              requestedBy:
+                type: string
+                description: The user who asked for it, or the policy that did.
+              progress:
+                type: string
+                description: The workers that are done, and all of them, as in 3/10.
+              workers:
+                type: object
+                description: How many workers have come how far.
+                properties:
+                  total:
+                    type: integer
+                    description: All of them.
+                  done:
+                    type: integer
+                    description: Those that have the change, or needed none.
+                  active:
+                    type: integer
+                    description: Those that are being worked on.
+                  waiting:
+                    type: integer
+                    description: Those whose turn has not come.
+                  failed:
+                    type: integer
+                    description: Those that wait for a person.
+                  skipped:
+                    type: integer
+                    description: Those that are left out.
+                  cancelled:
+                    type: integer
+                    description: Those for which the request was withdrawn.
+              active:
+                type: array
+                description: The first 20 BKENodes that are being worked on.
+                items:
+                  type: string
+              exceptions:
+                type: array
+                description: The first 20 workers that have failed, are held up, or are left out.
+                items:
+                  type: object
+                  description: A worker that is not simply done, at work, or waiting for its turn.
+                  required:
+                  - worker
+                  - state
+                  properties:
+                    worker:
+                      type: string
+                      description: The BKENode.
+                    state:
+                      type: string
+                      description: Failed, Active, Waiting, Skipped or Cancelled.
+                    message:
+                      type: string
+                      description: The cause.
+              canary:
+                type: object
+                description: How far its canary has come.
+                required:
+                - operation
+                - since
+                properties:
+                  operation:
+                    type: string
+                    description: Upgrade, Update, Reboot or Patch.
+                  inputs:
+                    type: string
+                    description: A digest of the version or the settings. Another change gets another
+                      canary.
+                  since:
+                    type: string
+                    description: When the rollout began.
+                  pending:
+                    type: array
+                    description: The BKENodes that go first.
+                    items:
+                      type: string
+                  done:
+                    type: array
+                    description: Those that have the change.
+                    items:
+                      type: string
+                  soakUntil:
+                    type: string
+                    description: When the others may begin.
+              overrides:
+                type: array
+                description: The last 50 pauses, resumes, skips, retries and cancels, with who gave them.
+                items:
+                  type: object
+                  description: Something that a person has said to the rollout.
+                  required:
+                  - action
+                  - by
+                  - at
+                  properties:
+                    action:
+                      type: string
+                      description: Pause, Resume, Skip, Retry, Cancel or Restore.
+                      enum:
+                      - Pause
+                      - Resume
+                      - Skip
+                      - Retry
+                      - Cancel
+                      - Restore
+                    workers:
+                      type: array
+                      description: The BKENodes that were skipped.
+                      items:
+                        type: string
+                    by:
+                      type: string
+                      description: The user.
+                    at:
+                      type: string
+                      description: When.
+              heldSince:
+                type: string
+                description: Since when a failed change, or a worker that is down, has kept it from going
+                  on.
+              finishedAt:
+                type: string
+                description: When it succeeded or was cancelled.
+              inputs:
+                type: string
+                description: A digest of the version, the settings or the policy that an automatic rollout
+                  is for.
+              conditions:
+                type: array
+                description: Ready, Reconciling and Stalled.
                 items:
                   type: object
                   description: One aspect of the object's state.

@@ -22,6 +22,7 @@ rules:
   - bkenodes
   - bkenodepools
   - bkehostprofiles
+  - bkerollouts
   verbs:
   - get
   - list
@@ -34,12 +35,20 @@ rules:
   - bkenodes/status
   - bkenodepools/status
   - bkehostprofiles/status
+  - bkerollouts/status
   verbs:
   - patch
 - apiGroups:
   - bke.bocloud.com
   resources:
   - bkenodes
+  verbs:
+  - create
+  - delete
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkerollouts
   verbs:
   - create
   - delete
@@ -79,6 +88,7 @@ rules:
   - bkenodes.bke.bocloud.com
   - bkenodepools.bke.bocloud.com
   - bkehostprofiles.bke.bocloud.com
+  - bkerollouts.bke.bocloud.com
   verbs:
   - get
 - apiGroups:

@@ -9,7 +9,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Disruption, Phase, Purpose, Removal, Requests, Stop
-from bke_operator.api.states import Reason, State, Step
+from bke_operator.api.states import Reason, State, StepName
 from bke_operator.api.versions import upgrade_problem
 from bke_operator.controllers.disruption.budget import Budget
 from bke_operator.controllers.disruption.member import Member
@@ -134,7 +134,7 @@ def with_status(observation, status):
 
 def failed(observation, reason):
     failure = Failure(reason, "why")
-    return node_status.with_failure(observation, failure, State.INITIALIZING, Step.CHECK)
+    return node_status.with_failure(observation, failure, State.INITIALIZING, StepName.CHECK)
 
 
 def test_a_passing_fault_is_retried_when_due_or_when_the_spec_changes():
@@ -152,8 +152,8 @@ def test_a_failed_release_backs_off_and_a_failed_removal_does_not_hold_one():
         status = node_status.with_failure(going, Failure(reason, ""), State.DELETING, step)
         return decide(with_status(going, status)).action
 
-    assert after(Reason.API_ERROR, Step.CHECK) is Action.BACK_OFF
-    assert after(Reason.AUTHENTICATION_FAILED, Step.RESET) is Action.RELEASE
+    assert after(Reason.API_ERROR, StepName.CHECK) is Action.BACK_OFF
+    assert after(Reason.AUTHENTICATION_FAILED, StepName.RESET) is Action.RELEASE
 
 
 def test_a_rejected_password_waits_for_new_credentials_and_a_rotation_is_none():

@@ -9,7 +9,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, timestamp
 from bke_operator.api.record import HostRecord, Purpose, Record
 from bke_operator.controllers.disruption import demand
-from bke_operator.controllers.node import probing
+from bke_operator.controllers.worker import probing
 from tests.support.memory import clock
 from tests.support.observing import NOW, bkecluster, bkenode, node, seen
 from tests.support.world import simulated, world_of

@@ -4,7 +4,6 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
-
 from bke_operator.controllers.node.operations import waiting
 
 

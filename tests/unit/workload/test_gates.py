@@ -5,7 +5,7 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from bke_operator.api.base import Key
-from bke_operator.api.rollout import Gate, Prometheus
+from bke_operator.api.staging import Gate, Prometheus
 from bke_operator.workload import gates
 
 
@@ -22,7 +22,7 @@ async def closed(answer, host="127.0.0.1"):
     app = web.Application()
     app.router.add_get("/api/v1/query", serve)
     async with Server(app) as server:
-        gate = Gate(prometheus=Prometheus(url=f"http://{host}:{server.port}/", query="up"))
+        gate = Gate(prometheus=Prometheus(url=f"http://{host}:{server.port}/", query="ALERTS"))
         return await gates.first_closed(Cluster(), [gate])
 
 

@@ -6,6 +6,7 @@ from datetime import datetime
 
 from cryptography import x509
 
+from bke_operator import remedies
 from bke_operator.api import names
 from bke_operator.api.checks import Check
 from bke_operator.provisioners.host import HOW_TO_MOVE, Health
@@ -14,7 +15,6 @@ from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.runtime import Runtime
 
 _FULL = 64 << 20
-_REJOIN = f"To join it again, annotate the BKENode with {names.RETRY}."
 
 
 def judge(output: str, facts: SystemFacts, runtime: Runtime, plan: Plan, now: datetime) -> Health:
@@ -22,7 +22,8 @@ def judge(output: str, facts: SystemFacts, runtime: Runtime, plan: Plan, now: da
     lines = (line.partition("=") for line in output.splitlines())
     said = {name: value.strip()[:500] for name, _, value in lines}
     lost = _lost(said, facts, plan, now)
-    problem = f"{lost} {_REJOIN}" if lost else " ".join(_troubles(said, facts, runtime, plan))
+    rejoin = f"To join it again, run {remedies.retry(plan.node.key)}."
+    problem = f"{lost} {rejoin}" if lost else " ".join(_troubles(said, facts, runtime, plan))
     return Health(
         problem,
         bool(lost),
@@ -31,6 +32,7 @@ def judge(output: str, facts: SystemFacts, runtime: Runtime, plan: Plan, now: da
         busy=busy(output),
         boot_id=said.get("boot_id", "")[:64],
         packaged="packaged" in said,
+        pod_network=said.get("pod_network", ""),
     )
 
 

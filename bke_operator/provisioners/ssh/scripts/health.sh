@@ -16,6 +16,13 @@ is_replaceable() {
   path=$(kubelet_path) && [ "${path##*/}" = kubelet ] && ! is_packaged "$path" && ! is_packaged "${path#/usr}"
 }
 
+# The kubelet tries such a Pod again every few seconds, so an older failure is over.
+pod_network_failure() {
+  journalctl -q -o cat -u containerd -n 200 --since=-2min |
+    grep -E 'RunPodSandbox.*(failed to setup network|returns sandbox id)' | tail -n 1 |
+    sed -n 's/.*failed to setup network for sandbox [^ ]* //p' | tr -d '\\"'
+}
+
 health() {
   echo "boot_id=$(boot_id)"
   is_replaceable || echo packaged=yes
@@ -23,6 +30,7 @@ health() {
     echo "$unit=$(systemctl show -p SubState "$unit" | cut -d = -f 2)"
     echo "${unit}_said=$(cause_in "$unit")"
   done
+  echo "pod_network=$(pod_network_failure)"
   kubelet_keeps_running || echo kubelet_restarts=yes
   busy
   echo "reboot_required=$(reboot_required)"

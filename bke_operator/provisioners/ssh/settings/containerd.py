@@ -80,14 +80,26 @@ def files(
         raise invalid("spec.containerd.cri has a null in a list. Remove it") from None
 
 
-def on_top_of(base: Table, ours: Table, unset: Table, *, has_registries: bool) -> Table:
+def on_top_of(
+    base: Table, ours: Table, unset: Table, spec: ClusterSpec, *, has_registries: bool
+) -> Table:
     """Add to a host's own configuration only what the specs name. `unset` is ours without them."""
-    usual, theirs = tables.leaves(unset), tables.leaves(base)
-    named = {path: value for path, value in tables.leaves(ours).items() if usual.get(path) != value}
+    usual, theirs, own = tables.leaves(unset), tables.leaves(base), tables.leaves(ours)
+    said = _paths_named(spec)
+    named = {path: value for path, value in own.items() if usual.get(path) != value or path in said}
     folders = next(path for path in usual if path[-1] == "config_path")
     if has_registries and CERTS_DIR not in str(theirs.get(folders)).split(":"):
         named[folders] = ":".join(filter(None, (CERTS_DIR, theirs.get(folders))))
     return tables.patched(base, tables.nested(named))
+
+
+def _paths_named(spec: ClusterSpec) -> set[tables.KeyPath]:
+    """Return where the values go that the specs give, in any layout. One may equal our default."""
+    given = tables.leaves(spec.containerd.cri)
+    paths = {("plugins", plugin, *path) for plugin in (CRI, CRI_RUNTIME) for path in given}
+    if ("sandbox_image",) in given:
+        paths.add(("plugins", CRI_IMAGES, "pinned_images", "sandbox"))
+    return paths | ({("root",)} if "data-root" in spec.settings.container_runtime.param else set())
 
 
 def with_declared(spec: ClusterSpec, declared: Table) -> ClusterSpec:

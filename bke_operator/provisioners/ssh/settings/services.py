@@ -110,7 +110,9 @@ def _containerd(plan: Plan, version: Version) -> dict[str, str]:
     config = tables.read_toml(texts[containerd.CONFIG])
     if base is not None:
         unset = tables.read_toml(made(replace(plan, cluster=ClusterSpec()))[containerd.CONFIG])
-        config = containerd.on_top_of(base, config, unset, has_registries=len(texts) > 1)
+        config = containerd.on_top_of(
+            base, config, unset, plan.cluster, has_registries=len(texts) > 1
+        )
     return texts | {containerd.CONFIG: tomli_w.dumps(tables.patched(config, more))}
 
 

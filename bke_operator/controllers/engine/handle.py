@@ -1,0 +1,147 @@
+"""The BKENode that an attempt works on, as it is by now: its pins, its record and its turn."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from dataclasses import dataclass
+from datetime import datetime
+
+from bke_operator.api import names
+from bke_operator.api.base import Key, Object
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.node import BKENode
+from bke_operator.api.pool import BKENodePool
+from bke_operator.api.record import Purpose, Record
+from bke_operator.api.rollout import BKERollout
+from bke_operator.controllers.context import Context
+from bke_operator.controllers.disruption.member import Demand, Member, Standing
+from bke_operator.controllers.wait import Wait
+from bke_operator.management.pools import change_pool, recording
+
+
+@dataclass(frozen=True)
+class Handle:
+    _context: Context
+    _began: BKENode
+
+    @property
+    def latest(self) -> BKENode:
+        return self._context.store.latest(self._began)
+
+    @property
+    def record(self) -> Record:
+        return self.latest.record
+
+    @property
+    def cluster(self) -> ClusterSpec:
+        cluster = self._context.inventory.clusters.get(self._began.cluster_key)
+        return cluster.spec if cluster else ClusterSpec()
+
+    def now(self) -> datetime:
+        return self._context.now()
+
+    def require_lead(self) -> None:
+        """Raise unless this replica still leads. Call it before changing anything else."""
+        self._context.store.fence()
+
+    async def annotate(self, annotations: Mapping[str, str | None]) -> None:
+        await self._context.store.annotate(self._began, dict(annotations))
+
+    async def change(
+        self,
+        change: Callable[[Record], Record],
+        annotations: Mapping[str, str | None] | None = None,
+    ) -> Record:
+        """Change the record, and with the same write these annotations. None removes one."""
+        store = self._context.store
+        return (await store.change_record(self._began, change, dict(annotations or {}))).record
+
+    @asynccontextmanager
+    async def naming(self, name: str) -> AsyncIterator[frozenset[Key]]:
+        """Give the BKENodes that have this Node name. No other can pin it meanwhile."""
+        cluster = self._began.cluster_key
+        async with self._context.lock(cluster, name):
+            yield self._context.inventory.by_node_name[cluster, name]
+
+    async def reread_cluster(self) -> None:
+        """Read its BKECluster live, so that a pause or a limit that was just set counts."""
+        await self._context.cluster_reads.get(self._began.cluster_key)
+
+    async def closed_gate(self) -> str:
+        return await self._context.closed_gate(self._began.cluster_key)
+
+    def member(self) -> Member:
+        return self._context.member(self.latest)
+
+    def wants(self, purpose: Purpose) -> bool:
+        """Tell whether this is still due. A cancel counts from the moment at which it is stored."""
+        return bool(self.member().demand(purpose))
+
+    def wait_for(self, member: Member, demand: Demand) -> Wait | None:
+        """Ask the budget again: what it granted may have been a while ago."""
+        seen = self._context.observe(self.latest)
+        if not seen.cluster or seen.blocker:
+            return seen.blocker or seen.out_of_reach
+        return self._context.budget(seen.cluster).wait_for(member, demand)
+
+    def may_begin(self, purpose: Purpose) -> bool:
+        demand = (member := self.member()).demand(purpose)
+        return bool(demand and not self.wait_for(member, demand))
+
+    def taking_turn(self) -> AbstractAsyncContextManager[None]:
+        return self._context.lock(self._began.cluster_key, "/turn")
+
+    def open_rollouts(self) -> dict[str, BKERollout]:
+        """Return its cluster's rollouts that have not ended, by their ids."""
+        rollouts = self._context.inventory.rollouts_of(self._began.cluster_key)
+        return {each.id: each for each in rollouts if each.is_open}
+
+    def rollouts(self, purpose: Purpose) -> tuple[str, ...]:
+        """Return the ids of the rollouts that this work on the worker would answer."""
+        wanted = [
+            key for key, each in self.open_rollouts().items() if each.spec.operation == purpose
+        ]
+        shares = self.member().shares if wanted else {}
+        unanswered = (Standing.WAITING, Standing.ACTIVE, Standing.FAILED)
+        return tuple(key for key in wanted if key in shares and shares[key].standing in unanswered)
+
+    @property
+    def is_skipped(self) -> bool:
+        """Whether a rollout that its disruption is for no longer waits for it."""
+        disruption, rollouts = self.record.disruption, self.open_rollouts()
+        own = filter(None, map(rollouts.get, (disruption and disruption.rollouts) or ()))
+        return any(self._began.key.name in each.spec.skip for each in own)
+
+    async def is_unchanged(self) -> bool:
+        """Read live whether it is the same in all that decides what its deletion means."""
+        live = await self._context.store.live(self._began.key)
+        return bool(live and _deletion(live) == _deletion(self._began))
+
+    async def is_orphaned(self) -> bool:
+        return await self._context.is_orphaned(self._began)
+
+    async def set_aside(self) -> None:
+        """Tell its pool that the host is left unclean."""
+
+        def patch_for(pool: BKENodePool) -> Object:
+            unclean = tuple(sorted({*pool.record.unclean, self._began.spec.ip}))
+            return recording(pool.record.but(unclean=unclean))
+
+        if key := self._began.pool_key:
+            self.require_lead()
+            await change_pool(self._context.client, self._context.inventory.pools, key, patch_for)
+
+    async def let_go(self) -> None:
+        """Free its IP, and drop the finalizer."""
+        context, key = self._context, self._began.key
+        await context.claims.release(self._began)
+        node = context.inventory.nodes.get(key)
+        if node and node.metadata.uid == self._began.metadata.uid:
+            others = [name for name in node.metadata.finalizers if name != names.FINALIZER]
+            await context.store.patch(node, {"finalizers": others}, exact=True)
+            # Or the next reconcile would start all over, from a stale cache.
+            await context.inventory.nodes.until(key, lambda now: now != node)
+
+
+def _deletion(node: BKENode) -> tuple[object, ...]:
+    paused = names.PAUSED in node.metadata.annotations
+    return node.metadata.uid, node.retained, node.pin(names.PIN_NODE), paused

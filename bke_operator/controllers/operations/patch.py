@@ -1,0 +1,64 @@
+"""Installing the updates of a host's own packages.
+
+No package can be taken back. After a failure the worker returns to service only if a Pod can start
+on it, and no other worker is patched.
+"""
+
+from bke_operator.api import names
+from bke_operator.api.cluster import BKECluster
+from bke_operator.api.record import Purpose, Result
+from bke_operator.api.states import Event, Reason, State
+from bke_operator.controllers.disruption.member import Rules
+from bke_operator.controllers.engine.operation import Conclusion, Delivery, Operation, Shown
+from bke_operator.controllers.engine.work import Work
+from bke_operator.controllers.steps import packages
+from bke_operator.controllers.steps.host import await_idle_host, prove_host
+from bke_operator.controllers.steps.reboot import await_node, noting_reboot, reboot_host
+from bke_operator.controllers.steps.taking_out import SETTLE, take_out
+from bke_operator.controllers.worker.observation import Observation
+from bke_operator.wording import few
+
+
+def _due(seen: Observation) -> str:
+    found = seen.node.status.host and seen.node.status.host.patches
+    if not (seen.cluster and found):
+        return ""
+    waiting = {"Security": found.security, "All": found.all}.get(seen.cluster.spec.patch_policy)
+    return "PatchPolicy" if waiting else ""
+
+
+def _patched(work: Work) -> Conclusion:
+    rebooted = " Rebooted." if work.notes.boot_id else ""
+    message = f"Installed {few(packages.installed(work), 3) or 'nothing'}.{rebooted}"
+    return Conclusion(Result.SUCCEEDED, message, noting_reboot(work))
+
+
+def _policy(cluster: BKECluster | None) -> str:
+    return names.digest(cluster.spec.patch_policy) if cluster else ""
+
+
+PATCH = Operation(
+    Purpose.PATCH,
+    Rules("Patch", staged=True),
+    Shown(State.PATCHING, Event.PATCHING, Event.PATCHED, Event.PATCH_FAILED, Reason.PATCH_FAILED),
+    due=_due,
+    brings=Delivery(
+        on_worker=lambda seen: _policy(seen.cluster),
+        on_cluster=_policy,
+        aftermath="Its packages stay as they are now",
+        remedy="Mend that, and",
+    ),
+    prepare=(await_idle_host, packages.download_packages),
+    take_out=take_out(),
+    change=(
+        packages.install_packages,
+        packages.await_package_manager,
+        reboot_host.only_if(packages.host_asks),
+        await_node,
+        packages.check_services,
+        prove_host,
+    ),
+    undo=(packages.check_services, prove_host),
+    settle=SETTLE,
+    succeeded=_patched,
+)

@@ -1,0 +1,68 @@
+"""Giving a worker the cluster's kubelet. One that does harm is rolled back."""
+
+from bke_operator.api import names
+from bke_operator.api.record import Purpose, Result
+from bke_operator.api.states import Event, Reason, State, StepName
+from bke_operator.controllers.disruption.member import Rules
+from bke_operator.controllers.engine.operation import Conclusion, Delivery, Operation, Shown
+from bke_operator.controllers.engine.work import Work
+from bke_operator.controllers.operations.update import UPDATE
+from bke_operator.controllers.steps import files
+from bke_operator.controllers.steps.host import prove_host
+from bke_operator.controllers.steps.taking_out import SETTLE, take_out, uncordon
+from bke_operator.controllers.steps.workloads import watch_workloads
+from bke_operator.controllers.worker import asked, probing
+from bke_operator.controllers.worker.observation import Observation
+
+
+def _due(seen: Observation) -> str:
+    return "SpecChanged" if seen.upgrade_is_due and not seen.version_problem else ""
+
+
+def _yields(seen: Observation) -> bool:
+    """Let an update go first that may be due, or that may mend an upgrade which keeps failing."""
+    if probing.may_need_update(seen) or seen.awaits_take_over:
+        return True
+    has_failed = bool(seen.node.record.stop(Purpose.UPGRADE))
+    return has_failed and (bool(UPDATE.due(seen)) or asked.is_requested(seen, Purpose.UPDATE))
+
+
+def _upgraded(work: Work) -> Conclusion:
+    version = work.notes.version
+    _, _, edits = files.described(work).partition("; ")  # what became of those on the host
+    message = f"Upgraded to {version}{edits and '; '}{edits}."
+    return Conclusion(Result.SUCCEEDED, message, lambda record: files.with_kubelet(record, version))
+
+
+UPGRADE = Operation(
+    Purpose.UPGRADE,
+    Rules("Upgrade", staged=True),
+    Shown(
+        State.UPGRADING,
+        Event.UPGRADING,
+        Event.UPGRADED,
+        Event.UPGRADE_FAILED,
+        Reason.UPGRADE_FAILED,
+    ),
+    due=_due,
+    yields=_yields,
+    brings=Delivery(
+        on_worker=lambda seen: names.digest(seen.version),
+        on_cluster=lambda cluster: names.digest(cluster.spec.settings.kubernetes_version),
+        aftermath="The previous kubelet is back",
+        tried=lambda notes: names.digest(notes.version) if notes.version else "",
+    ),
+    prepare=(files.stage_files,),
+    take_out=take_out(),
+    change=(
+        files.undo_interrupted_change,
+        files.replace_files.shown_as(StepName.UPGRADE),
+        files.await_kubelet,
+        prove_host,
+    ),
+    verify=(uncordon, watch_workloads, files.report_kubelet),
+    undo=(files.put_back_files,),
+    settle=(files.drop_previous_files, *SETTLE),
+    succeeded=_upgraded,
+    failed=files.rolled_back,
+)

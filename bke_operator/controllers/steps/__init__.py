@@ -1,0 +1,1 @@
+"""The steps that operations are made of. Each looks at what is there, so it can be repeated."""

@@ -1,0 +1,207 @@
+"""The only code that cordons a Node, drains it and gives it back."""
+
+import asyncio
+from collections.abc import Set
+from datetime import timedelta
+from functools import partial
+
+from bke_operator import remedies
+from bke_operator.api import names
+from bke_operator.api.base import Key
+from bke_operator.api.record import Baseline, Owner, Purpose, Stage
+from bke_operator.api.states import Event, StepName
+from bke_operator.controllers.disruption.budget import FOR_TURN, FOR_WORKLOADS
+from bke_operator.controllers.engine.attempt import Attempt
+from bke_operator.controllers.engine.operation import Again, Condition, GivenUp, Step, step
+from bke_operator.controllers.engine.work import Work
+from bke_operator.controllers.steps import surge, workloads
+from bke_operator.controllers.steps.host import check_host
+from bke_operator.wording import few
+from bke_operator.workload import marks
+from bke_operator.workload.drain import Drain, DrainOptions, Remainder
+from bke_operator.workload.nodes import Node
+
+
+async def always(work: Work) -> bool:
+    return True
+
+
+def take_turn(*, drains: Condition = always) -> Step:
+    """Make the step that takes the worker's turn, and cordons its Node if it `drains`."""
+
+    async def take_turn(work: Work) -> Again | None:
+        if not (again := await _await_turn(work)):
+            await begin(work, drains=await drains(work))
+        return again
+
+    return Step(take_turn)
+
+
+async def _await_turn(work: Work) -> Again | None:
+    """Let those finish that have gone ahead while this worker was slow to prepare."""
+    if not work.operation.rules.staged or work.notes.stage is not Stage.PREPARE:
+        return None
+    demand = (member := work.handle.member()).demand(work.operation.purpose)
+    wait = work.handle.wait_for(member, demand) if demand else None
+    if demand and not wait:
+        return None
+    if not wait or wait.reason not in (FOR_TURN, FOR_WORKLOADS):
+        raise GivenUp
+    await work.note(prepared=True)
+    return Again(wait.message)
+
+
+async def begin(work: Work, *, drains: bool = True, given_up: Set[Owner] = frozenset()) -> None:
+    """Note how the workloads stand, ask the budget once more, and cordon if it `drains`.
+
+    The workloads that the admin has `given_up` will not be waited for.
+    """
+    handle, nodes, notes = work.handle, work.workload.nodes, work.notes
+    if not (node := await work.live_node()):
+        raise GivenUp
+    drains = drains or notes.drains
+    if drains:
+        await work.attempt.progress.enter(StepName.DRAIN)
+    baseline = await workloads.measure(work, node, given_up, drains=drains)
+    is_out = notes.stage is not Stage.PREPARE and node.unschedulable and bool(notes.cordoned)
+    handle.require_lead()
+    node = await nodes.change(node, lambda now: marks.disrupted(now, notes.purpose, work.now))
+    if not is_out:
+        # Once the watch has brought that write, the cache knows of every Node that is down.
+        await asyncio.gather(nodes.catch_up_with(node), handle.reread_cluster())
+        if work.operation.rules.staged and node.ready and await handle.closed_gate():
+            raise GivenUp
+    cordoned = _ours(work, node) if drains else ""
+    await work.begin(asks_budget=not is_out, baseline=baseline, drains=drains, cordoned=cordoned)
+    if drains:
+        await _cordon(work, node, was_ours=notes.cordoned == node.uid)
+
+
+async def begin_at_once(work: Work, node: Node) -> None:
+    """Cordon a Node that needs no turn, since no Pod moves and the cluster sets no limit."""
+    other = work.handle.record.disruption  # which this takes over
+    was_ours = bool(other and other.cordoned == node.uid)
+    await work.begin(
+        asks_budget=False,
+        baseline=(other and other.baseline) or Baseline(),
+        drains=True,
+        cordoned=node.uid if was_ours or not node.unschedulable else "",
+    )
+    await _cordon(work, node, was_ours=was_ours)
+
+
+async def _drains(work: Work) -> bool:
+    return work.notes.drains
+
+
+@step(StepName.DRAIN, only_if=_drains)
+async def drain(work: Work) -> Again | None:
+    """Empty the Node, and cordon it again if an admin or its kubelet has lifted that.
+
+    A step that stops the kubelet needs this once more: a Pod may be bound well after the cordon.
+    """
+    if not (node := work.node):
+        return None
+    if not node.unschedulable:
+        was_ours = work.notes.cordoned == node.uid
+        await work.note(cordoned=node.uid)
+        await _cordon(work, node, was_ours=was_ours)
+    options = DrainOptions(
+        force=is_forced(work, node),
+        wait=node.ready and not _abandons(work),
+        rules=work.spec.drain.rules,
+        stand_in=partial(surge.stand_in, work),
+    )
+    left = await (await work.once(_emptying)).one_pass(options, node.volumes)
+    # No Pod of a Node that is down can be seen to stop, and none of them serves.
+    began = work.now - timedelta(seconds=work.waited)
+    if not left or not (node.may_serve(began, work.now) or work.handle.latest.deleting):
+        await surge.scale_back(work)
+        return None
+    limit = work.spec.drain.timeout_seconds
+    return Again(
+        f"{_waiting_for(left)} {_way_out(left, work.seen.node.key)}",
+        limit,
+        GivenUp(f"Its drain did not end within {limit} s. {_waiting_for(left)}"),
+        shown=StepName.DETACH if left.volumes else None,
+        is_for_pods=True,
+    )
+
+
+async def _has_waited(work: Work) -> bool:
+    return work.notes.drains or work.notes.prepared
+
+
+def take_out(*, drains: Condition = always) -> tuple[Step, ...]:
+    """Return the steps that come before every change of a host. A drain may take long."""
+    return take_turn(drains=drains), drain, check_host.only_if(_has_waited)
+
+
+@step()
+async def uncordon(work: Work) -> None:
+    """Put the worker back into service, unless the work that this has interrupted goes on."""
+    if not work.notes.interrupted:
+        await surge.scale_back(work)
+        await lift_marks(work.attempt, stays=not work.handle.latest.deleting)
+        work.note_later(cordoned="")
+
+
+async def lift_marks(attempt: Attempt, *, stays: bool) -> None:
+    """Take our marks off the Node. A cordon that was there before is not ours to lift."""
+    nodes, disruption = attempt.workload.nodes, attempt.handle.record.disruption
+    node = await nodes.live(attempt.node_name)
+    if node and node.owner == attempt.seen.owner:
+        ours = bool(disruption and (disruption.interrupted or disruption).cordoned == node.uid)
+        attempt.handle.require_lead()
+        await nodes.change(node, lambda now: marks.lifted(now, cordon=ours, steering=stays))
+
+
+SETTLE = (uncordon, workloads.await_workloads, workloads.await_gates)
+"""What follows every result."""
+
+
+def is_forced(work: Work, node: Node) -> bool:
+    """Tell whether nothing protects its Pods. Those of an abandoned, dead host serve nobody."""
+    return work.is_forced or (_abandons(work) and not node.ready)
+
+
+async def _emptying(work: Work) -> Drain:
+    """Make the drain. For a new taint, the Pods that tolerate it stay."""
+    taints = work.seen.pending_taints if work.operation.purpose is Purpose.TAINT else ()
+    return Drain(work.workload.client, work.attempt.node_name, taints)
+
+
+def _ours(work: Work, node: Node) -> str:
+    """Return the note that makes a cordon ours, unless somebody else's is there already."""
+    return node.uid if work.notes.cordoned == node.uid or not node.unschedulable else ""
+
+
+async def _cordon(work: Work, node: Node, *, was_ours: bool) -> None:
+    """Set a cordon that has been noted, so that no crash leaves one that is not known as ours."""
+    note = f"{work.operation.purpose} of BKENode {work.seen.node.key}"
+    work.handle.require_lead()
+    node = await work.workload.nodes.change(node, lambda now: marks.cordoned(now, note))
+    if work.notes.cordoned and not was_ours and names.CORDONED_FOR not in node.annotations:
+        await work.note(cordoned="")  # somebody was quicker
+    work.announce("Draining the Node.", Event.DRAIN)
+
+
+def _abandons(work: Work) -> bool:
+    latest = work.handle.latest
+    return latest.deleting and latest.metadata.flag(names.ABANDON_HOST)
+
+
+def _waiting_for(left: Remainder) -> str:
+    if left.blocked:
+        more = f" (and {len(left.blocked) - 3} more)" if len(left.blocked) > 3 else ""
+        return f"The drain is blocked. {'. '.join(left.blocked[:3])}{more}."
+    if left.leaving:
+        return f"Waiting for Pods to stop: {few(list(map(str, left.leaving)), 3)}."
+    return f"Waiting for {few(left.volumes, 3)} to detach."
+
+
+def _way_out(left: Remainder, worker: Key) -> str:
+    if left.leaving and not left.blocked:
+        return "If one never does, see its finalizers, or delete it with --force."
+    force = remedies.force_drain(worker)
+    return f"It goes on by itself once that is mended. To go on regardless, run {force}."

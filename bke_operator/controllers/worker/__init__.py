@@ -1,0 +1,1 @@
+"""What is known of one worker, and what follows from that. Nothing here reads or writes."""

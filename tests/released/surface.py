@@ -47,7 +47,9 @@ def surface():
         ],
         "flags": flags("bke-operator", typer.main.get_command(app)),
         "names": [v for k, v in vars(names).items() if k.isupper() and isinstance(v, str)],
-        "words": [f"{kind.__name__} {word}" for kind in enums for word in kind],
+        "words": [
+            f"{kind.__name__.removesuffix('Name')} {word}" for kind in enums for word in kind
+        ],
         "metrics": [
             f"{metric.name} {metric.type} {' '.join(getattr(own, '_labelnames', ()))}"
             for own in vars(telemetry).values()

@@ -204,6 +204,8 @@ class Apps:
         if not node:
             self._server.delete("pods", key_of(pod), at_once=True)
         elif not node_is_ready(node):
+            if _repels(node, pod, "NoExecute"):
+                self._server.delete("pods", key_of(pod))
             self._starts.pop(uid, None)
             self._patch(pod, status={"conditions": [{"type": "Ready", "status": "False"}]})
         elif "deletionTimestamp" in pod["metadata"]:

@@ -28,9 +28,12 @@ class Machine:
     bmc: str = "works"  # or "late", "stays on" or "unreachable"
     cuts: int = 0  # of its power
     broken_package: bool = False
+    wants_reboot: bool = False
+    loses_connection: bool = False  # once, when its files have just been replaced
     changes: list[str] = field(default_factory=list)  # each that was applied or undone
     settings: dict[str, str] = field(default_factory=dict)
     max_pods: str = "110"
+    bad_settings: int = 0  # how often it has been given room for only one Pod
     previous: tuple[dict[str, str], str] | None = None
 
 
@@ -127,7 +130,7 @@ class _Host(FakeHost):
     async def inspect(self):
         machine, facts = self._machine, await super().inspect()
         standing = facts.standing if facts.standing is Standing.JOINED else Standing.MARKED
-        health = replace(facts.health, busy=machine.busy)
+        health = replace(facts.health, busy=machine.busy, reboot_required=machine.wants_reboot)
         return replace(
             facts, standing=standing if machine.marked else Standing.UNMARKED, health=health
         )
@@ -156,11 +159,16 @@ class _Host(FakeHost):
             await asyncio.sleep(20)
             if self._machine.broken_package:
                 raise Failure(Reason.PATCH_FAILED, "apt says: no.")
+            machine.wants_reboot |= "linux" in self.plan.node.pin(names.PENDING_PATCHES)
             return await super().apply(changes)
         machine.previous = dict(machine.settings), machine.max_pods
         if not changes.kubelet:
             self._set_max_pods(self.plan.flags.get("max-pods", "110"))
-        return await super().apply(changes)
+        restarted = await super().apply(changes)
+        if machine.loses_connection:
+            machine.loses_connection = False
+            raise Failure(Reason.CONNECTION_LOST, "The connection was reset.")
+        return restarted
 
     async def end_change(self, *, keep: bool) -> None:
         machine = self._machine
@@ -180,11 +188,17 @@ class _Host(FakeHost):
         if machine.busy:
             raise Failure(Reason.HOST_BUSY, f"A reboot would cut off {machine.busy}.")
         machine.boots.append(clock())
+        machine.wants_reboot = False
         self.world.apps.stop_host(self._name, "reboot")
         if machine.hangs_in_reboot:
             self.world.set_dead(self._name)
         else:
             self.world.boot(self._name)
+            self.world.set_ready(self._name, True)
+
+    async def restart_services(self) -> None:
+        assert self._machine
+        self.world.set_ready(self._name, True)
 
     async def reset(self) -> None:
         self._machine.marked, self._machine.was_reset = False, True
@@ -192,6 +206,7 @@ class _Host(FakeHost):
 
     def _set_max_pods(self, count: str) -> None:
         self._machine.max_pods = count
+        self._machine.bad_settings += count == "1"
         self.world.report(self._name, allocatable={"pods": count})
 
     def _manifest(self, name: str):

@@ -14,6 +14,7 @@ from bke_operator.kube.resources import (
     BKE_CLUSTERS,
     BKE_NODES,
     BKE_PROFILES,
+    BKE_ROLLOUTS,
     DEPLOYMENTS,
     NAMESPACES,
     NODES,
@@ -189,7 +190,8 @@ class Fleet:
         lab, name = self.lab, self.name
         with suppress(Refused):  # a test may end with the API server down
             lab.send("DELETE", NAMESPACES.path(name=name))
-            for kind in (BKE_CLUSTERS, BKE_NODES, BKE_PROFILES, DEPLOYMENTS, DAEMON_SETS, PODS):
+            ours = BKE_CLUSTERS, BKE_NODES, BKE_PROFILES, BKE_ROLLOUTS
+            for kind in (*ours, DEPLOYMENTS, DAEMON_SETS, PODS):
                 lab.send("DELETE", kind.path(name), {"gracePeriodSeconds": 0})
             with suppress(AssertionError):  # or with the operator down
                 until(lambda: not (lab.get("bn", None, name) or lab.get("bc", None, name)), 30)

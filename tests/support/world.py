@@ -9,9 +9,12 @@ import json
 import random
 from collections.abc import Callable
 
+from bke_operator.admission import signing
 from bke_operator.api import names
+from bke_operator.api import rollout as api_rollout
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.record import Purpose, Record, parse
+from bke_operator.api.rollout import BKERollout, Workers
 from bke_operator.controllers.term import Term
 from bke_operator.kinds import KINDS
 from bke_operator.kube.resources import (
@@ -19,6 +22,7 @@ from bke_operator.kube.resources import (
     BKE_NODES,
     BKE_POOLS,
     BKE_PROFILES,
+    BKE_ROLLOUTS,
     CONFIG_MAPS,
     CRDS,
     NAMESPACES,
@@ -96,12 +100,15 @@ class World:
                 _admitted(manifest(BKE_NODES, name, "ns", metadata=metadata, spec=spec))
             )
 
-    async def add_pool(self, size: int, **spec) -> list[str]:
-        """Returns the names of its workers, once they are Ready."""
+    def create_pool(self, size: int, **spec) -> None:
         metadata = {"labels": {names.CLUSTER_LABEL: CLUSTER.name}}
-        spec |= {"addresses": [f"198.51.100.1-{size}"], "replicas": size}
+        spec = {"addresses": [f"198.51.100.1-{size}"], "replicas": size} | spec
         spec.setdefault("power", {"switchOff": {"url": "http://bmc.invalid/{ip}"}})
         self.server.add(manifest(BKE_POOLS, "p", "ns", metadata=metadata, spec=spec))
+
+    async def add_pool(self, size: int, **spec) -> list[str]:
+        """Returns the names of its workers, once they are Ready."""
+        self.create_pool(size, **spec)
         workers = [f"p-198-51-100-{number + 1}" for number in range(size)]
         await self.until(lambda: all(self.state(name) == "Ready" for name in workers))
         return workers
@@ -175,7 +182,9 @@ class World:
             self.server.delete(plural, key_of(obj), at_once=True)
             kept = ("name", "namespace", "labels", "annotations", "finalizers")
             metadata = {name: obj["metadata"][name] for name in kept if name in obj["metadata"]}
-            self.server.add(merged(obj, {"status": None}) | {"metadata": metadata}, plural)
+            restored = merged(obj, {"status": None}) | {"metadata": metadata}
+            is_rollout = plural == BKE_ROLLOUTS.plural
+            self.server.add(_signed(restored, None, "velero") if is_rollout else restored, plural)
 
     def set_ready(self, name: str, ready: bool) -> None:
         condition = {"type": "Ready", "status": str(ready), "lastTransitionTime": f"{now():%FT%T}Z"}
@@ -190,6 +199,31 @@ class World:
 
     def status(self, name: str) -> Object:
         return (self.bkenode(name) or {}).get("status", {})
+
+    def rollouts(self) -> list[Object]:
+        """The oldest first."""
+        return sorted(self.server.all("bkerollouts"), key=lambda r: int(r["metadata"]["uid"][4:]))
+
+    def phases(self) -> list[str]:
+        return [each.get("status", {}).get("phase", "") for each in self.rollouts()]
+
+    def roll_out(self, operation: str, *workers: str, by: str = "ada", name: str = "") -> Key:
+        """Create a BKERollout as a user does, for these workers or for all."""
+        chosen = Workers(names=workers, all=not workers)
+        obj = api_rollout.manifest(CLUSTER, operation, chosen)
+        if name:
+            del obj["metadata"]["generateName"]
+        obj["metadata"]["name"] = name or f"asked-{len(self.server.history)}"
+        return key_of(self.server.add(_signed(obj, None, by)))
+
+    def steer(self, rollout: Key, by: str = "bob", retry: bool = False, **spec) -> None:
+        old = self.server.get(BKE_ROLLOUTS, rollout.name, "ns")
+        metadata = {"annotations": {names.RETRY: ""} if retry else {}}
+        new = _signed(merged(old, {"metadata": metadata, "spec": spec}), old, by)
+        self.server.patch("bkerollouts", rollout, {"metadata": new["metadata"], "spec": spec})
+
+    def rollout(self, key: Key) -> Object:
+        return self.server.get(BKE_ROLLOUTS, key.name, "ns").get("status", {})
 
     def cluster_status(self) -> Object:
         return self.server.all("bkeclusters")[0]["status"]
@@ -279,6 +313,12 @@ class World:
 def _admitted(bkenode: Object) -> Object:
     metadata = {"annotations": {names.PIN_PROVISIONER: "ssh"}, "finalizers": [names.FINALIZER]}
     return merged(bkenode, {"metadata": metadata})
+
+
+def _signed(rollout: Object, old: Object | None, user: str) -> Object:
+    new, before = BKERollout.model_validate(rollout), old and BKERollout.model_validate(old)
+    record = signing.of_rollout(new, before, user, now())
+    return merged(rollout, {"metadata": {"annotations": {names.NODE_RECORD: str(record)}}})
 
 
 def simulated(test):

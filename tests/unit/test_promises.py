@@ -8,20 +8,23 @@ import pytest
 
 from bke_operator.api import names
 from bke_operator.api.record import (
+    Delay,
     Disruption,
     HostRecord,
     Owned,
     Past,
-    Phase,
     Purpose,
     Record,
     Requests,
+    Stage,
+    Stop,
     is_valid,
     parse,
 )
 from bke_operator.api.states import Retry
 from bke_operator.controllers.node.migration import record_from_node
 from bke_operator.controllers.worker import inputs
+from bke_operator.provisioners.plan import TAKEN_OVER
 from tests.released.surface import surface
 from tests.support.observing import NOW, OWNER, bkecluster, bkenode, node, seen
 
@@ -68,7 +71,8 @@ def test_format_1_of_the_record_opens_in_the_middle_of_an_upgrade():
     record = migrated(FORMAT_1, state="Upgrading")
     assert "a" in record.owned.labels
     assert (record.joined, record.host.version) == (True, "v1.33.4")
-    assert record.disruption == Disruption(Purpose.UPGRADE, Phase.CHANGING, "u", version="v1.34.3")
+    noted = {"drains": True, "cordoned": "u", "version": "v1.34.3"}
+    assert record.disruption == Disruption(Purpose.UPGRADE, Stage.CHANGE, **noted)
 
 
 def test_what_a_kubelet_may_have_put_into_format_1_is_not_believed():
@@ -97,39 +101,67 @@ def test_format_2_of_the_record_opens_whole():
         joined=True,
         owned=Owned(("a",), ("k:NoExecute",)),
         host=HostRecord(True, "v1.33.4", True, {"proxy": "1"}, "2"),
-        requests=Requests(update=True, reboot=True, probe=True),
+        requests=Requests(probe=True, inherited=(Purpose.UPDATE, Purpose.REBOOT)),
         past=Past(NOW, NOW - timedelta(days=1), 1),
     )
-    assert str(record).startswith('{"format":3,') and parse(str(record)) == record
+    assert str(record).startswith('{"format":4,') and parse(str(record)) == record
 
 
 @pytest.mark.parametrize(
-    ("turn", "more", "phase"),
+    ("turn", "more", "stage"),
     [
-        ("Upgrade", {"begun": False}, "Granted"),
-        ("Upgrade", {"upgrading": "v1.34.3"}, "Changing"),
-        ("Update", {}, "Changing"),
-        ("Reboot", {}, "Draining"),
-        ("Reboot", {"bootId": "b"}, "Changing"),
-        ("Repair", {}, "Changing"),
-        ("Maintenance", {}, "Draining"),
-        ("Maintenance", {"drained": True}, "Drained"),
-        ("Remove", {}, "Draining"),
-        ("Remove", {"clean": True}, "Reset"),
+        ("Upgrade", {"begun": False}, "Prepare"),
+        ("Upgrade", {"upgrading": "v1.34.3"}, "Change"),
+        ("Update", {}, "Change"),
+        ("Reboot", {}, "TakeOut"),
+        ("Reboot", {"bootId": "b"}, "Change"),
+        ("Repair", {}, "Change"),
+        ("Maintenance", {}, "TakeOut"),
+        ("Maintenance", {"drained": True}, "Hold"),
+        ("Remove", {}, "TakeOut"),
+        ("Remove", {"clean": True}, "Verify"),
     ],
 )
-def test_each_turn_of_format_2_becomes_a_phase(turn, more, phase):
+def test_each_turn_of_format_2_becomes_a_stage(turn, more, stage):
     stored = {"format": 2, "turn": turn, "begun": True, "cordoned": "u"} | more
-    known = {"boot_id": more.get("bootId", ""), "version": more.get("upgrading", "")}
-    assert parse(json.dumps(stored)).disruption == Disruption(turn, phase, "u", **known)
+    found = parse(json.dumps(stored)).disruption
+    assert (found.purpose, found.stage, found.cordoned) == (turn, stage, "u")
+    assert (found.boot_id, found.version) == (more.get("bootId", ""), more.get("upgrading", ""))
+
+
+def test_format_3_of_the_record_opens_whole():
+    stored = {
+        **{"format": 3, "joined": True, "fenced": "b", "owned": {"labels": ["a"]}},
+        "host": {"version": "v1.33.4", "applied": {"proxy": "1"}, "in_order": True},
+        "requests": {"patch": True, "probe": True},
+        "disruption": {"purpose": "Reboot", "phase": "Changing", "cordoned": "u", "boot_id": "b"},
+        "stop": {"purpose": "Update", "inputs": "i", "rolled_back": "It did harm."},
+        "delay": {"purpose": "Upgrade", "cause": "Blocked.", "until": "2030-01-01T00:00:00Z"},
+    }
+    noted = {"drains": True, "cordoned": "u", "boot_id": "b", "reboot_sent": True}
+    assert parse(json.dumps(stored)) == Record(
+        joined=True,
+        fenced="b",
+        owned=Owned(("a",)),
+        host=HostRecord(version="v1.33.4", applied={"proxy": "1"}, in_order=True),
+        requests=Requests(probe=True, inherited=(Purpose.PATCH,)),
+        disruption=Disruption(Purpose.REBOOT, Stage.CHANGE, **noted),
+        stops=(Stop(Purpose.UPDATE, "i", "It did harm."),),
+        delays=(Delay(Purpose.UPGRADE, "Blocked.", NOW),),
+    )
+
+
+def test_what_format_3_left_out_on_a_taken_over_host_is_no_drift_to_put_back():
+    stored = {"format": 3, "host": {"applied": {TAKEN_OVER: "1"}, "in_order": True}}
+    assert not parse(json.dumps(stored)).host.in_order
 
 
 @pytest.mark.parametrize(
     "stored",
     [
-        '{"format":4}',
+        '{"format":5}',
         '{"format":3,"cordond":"u"}',
-        '{"format":3,"disruption":{"purpose":"Reboot","phase":"Drained"}}',
+        '{"format":3,"disruption":{"purpose":"Reboot","phase":"Resting"}}',
         "[]",
     ],
 )

@@ -97,7 +97,8 @@ def _rolling(
     due: Sequence[Member],
 ) -> Condition:
     wait, active = _waits(ledger).get(purpose), [m for m in due if m.purpose is purpose]
-    failed = {member.key.name for member in due if member.stop(purpose) and not member.paused}
+    stopped = (member for member in due if member.stop(purpose) and not member.paused)
+    failed = {member.key.name for member in stopped if not member.is_trying_again(purpose)}
     failed |= {member.key.name for member in active if member.failing}
     if failed:
         remedy = f"Correct the spec, or mend the cause and run {remedies.retry(cluster.key, 'bc')}."

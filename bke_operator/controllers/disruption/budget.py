@@ -130,9 +130,14 @@ class Budget:
 
         Two that are both to try it again do not wait for each other.
         """
-        tries_again = member.stop(demand.purpose)
-        stops = {each.key.name: each.stop(demand.purpose) for each in others}
-        failed = [name for name, stop in stops.items() if stop and (stop.cause or not tries_again)]
+        purpose = demand.purpose
+        stopping = [
+            each
+            for each in others
+            if (stop := each.stop(purpose)) and (stop.cause or not member.stop(purpose))
+        ]
+        ahead = [each for each in stopping if each.is_trying_again(purpose)]
+        failed = [each.key.name for each in stopping if each not in ahead]
         failed += [
             stop.worker
             for stop in self.orphaned_stops
@@ -142,7 +147,8 @@ class Budget:
             way_out = self._way_past(demand, min(failed))
             return _wait(STOPPED, demand, f"it has failed on {listed(failed)}. {way_out}")
         failing = (each for each in others if each.purpose is demand.purpose and each.failing)
-        return _behind(demand, [each for each in failing if each.unavailable])
+        ahead = [each for each in ahead if each.key.name not in demand.skipped]
+        return _behind(demand, [*ahead, *(each for each in failing if each.unavailable)])
 
     def _by_limits(self, member: Member, demand: Demand, others: Sequence[Member]) -> Wait | None:
         """Hold a worker that leaves. One that is down or empty takes nothing from the workloads."""

@@ -94,6 +94,11 @@ class Member:
     def stop(self, purpose: Purpose) -> Stop | None:
         return next((each for each in self.stops if each.purpose is purpose), None)
 
+    def is_trying_again(self, purpose: Purpose) -> bool:
+        """Tell whether a change that has failed here is on its way again, with no new failure."""
+        stop, is_going = self.stop(purpose), self.purpose is purpose or self.demand(purpose)
+        return bool(stop and is_going and not (stop.cause or self.failing or self.paused))
+
     @property
     def is_preparing(self) -> bool:
         """Whether it gets ready for staged work, and still serves meanwhile."""

@@ -22,8 +22,11 @@ DELAY = timedelta(minutes=10)  # before a worker that was given back is tried ag
 class GivenUp(Exception):
     """The work does not go ahead. With no `cause`, it is no longer wanted or allowed."""
 
-    def __init__(self, cause: str = "", delay: timedelta | None = DELAY) -> None:
+    def __init__(
+        self, cause: str = "", delay: timedelta | None = DELAY, *, is_for_pods: bool = True
+    ) -> None:
         self.cause, self.delay = cause, delay
+        self.is_for_pods = is_for_pods  # then force-drain is a way past it
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,6 @@ class _Runner:
                     return conclusion
                 break
             except StartOver:
-                work.forget()
                 if not work.handle.wants(operation.purpose):
                     raise GivenUp from None
         if operation.verify:
@@ -161,7 +160,7 @@ class _Runner:
             given_up = Conclusion(Result.FAILED, message, event=Event.REQUEST_FAILED)
             self._keeper.conclude(given_up, Stage.SETTLE)
         else:
-            self._give_up(GivenUp(str(failure)))
+            self._give_up(GivenUp(str(failure), is_for_pods=False))
 
     def _give_up(self, why: GivenUp) -> None:
         """Give the worker back unchanged. Work that nobody has asked for is tried again later."""
@@ -186,8 +185,8 @@ class _Runner:
             again = (
                 f"It is tried again at {timestamp(until)}. To try now" if until else "To try again"
             )
-            force = remedies.force_drain(key)
-            then = f"{again}, run {remedies.retry(key)}; to go on regardless, run {force}."
+            force = f"; to go on regardless, run {remedies.force_drain(key)}"
+            then = f"{again}, run {remedies.retry(key)}{force if why.is_for_pods else ''}."
         cause = f"{why.cause[:1500]} The worker stays in service. {then}"
         return Delay(self._operation.purpose, cause, until)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
+from dataclasses import replace
 from datetime import datetime
 from typing import Any, TypeVar, cast
 
@@ -106,8 +107,8 @@ class Work:
         return cast(T | None, self._known.get(find))
 
     def forget(self, *finds: object) -> None:
-        """Have `once` call these again; or all, if none is named."""
-        self._known = {k: v for k, v in self._known.items() if finds and k not in finds}
+        """Have `once` call these again."""
+        self._known = {k: v for k, v in self._known.items() if k not in finds}
 
     async def note(self, **notes: Any) -> None:
         """Store something before acting on it, so that the next attempt knows."""
@@ -135,6 +136,7 @@ class Work:
         await self._keeper.store(
             lambda record: records.moved(record, Stage.TAKE_OUT, rollouts=None, **notes)
         )
+        self._known, self.seen = {}, replace(self.seen, found=self.node)
         raise StartOver
 
     def announce(self, text: str, event: Event | None = None) -> None:

@@ -97,7 +97,8 @@ class Progress:
             self._quiet = False
         provisioner = self._seen.provisioner
         takes_time = not provisioner.instant or step in (StepName.RECOVER, None)
-        if not self._quiet and (is_new_state or (show and takes_time)):
+        ends_a_wait = self._message not in ("", *_DOING.values())
+        if not self._quiet and (is_new_state or (show and (takes_time or ends_a_wait))):
             await self.say(_DOING[step])
         if is_new_state:
             await provisioner.entering(self._seen.node, self._state)

@@ -22,7 +22,7 @@ def remarks(seen: Observation) -> Iterator[str]:
 
 def _of_health(seen: Observation) -> Iterator[str]:
     last, repair = seen.node.status.host, seen.cluster and seen.cluster.spec.repair
-    if last and last.problem:
+    if last and last.problem and not any(last.problem in e.cause for e in demand.delays(seen)):
         yield last.problem
     if ailments := seen.ailments:
         yield f"Its Node reports {few(ailments)}."

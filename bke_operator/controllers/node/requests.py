@@ -81,6 +81,9 @@ def _without_the_outdated(seen: Observation) -> Record:
         record = replace(record, stops=stops_of(seen))
     if record.delays and seen.joined and not seen.pending_taints:
         record = record.with_delay(Purpose.TAINT, None)
+    for delay in (each for each in record.delays if each.until and each.until <= seen.now):
+        if seen.joined and not seen.node.deleting and delay.purpose not in demand.due(seen):
+            record = record.with_delay(delay.purpose, None)
     if record.requests.inherited and not seen.node.status.state:  # it has been restored
         record = record.with_requests(inherited=())
     if record.disruption and record.disruption.waiting and seen.blocker:  # a pause stops the clock
@@ -119,6 +122,7 @@ def _cancel(intake: Intake, seen: Observation, purpose: Purpose) -> None:
         is_open = rollout.id not in too_late and (not verdict or verdict.result.is_failure)
         if is_own and is_open and asked.selects(rollout, node, seen.cluster):
             intake.answer(rollout, Result.CANCELLED, f"It was withdrawn by {by}.")
+            intake.record = intake.record.with_delay(purpose, None)
 
 
 def _skip(intake: Intake, seen: Observation, rollout: BKERollout) -> None:

@@ -1,8 +1,8 @@
 """Which workers get a change first, and when the others may follow. Pure functions.
 
 Rollouts of the same change that overlap share one canary, so that asking for workers one by one
-does not get around it. It is therefore kept in the BKECluster's status, where the budget reads it. If
-that is lost, the change only gets a new canary.
+does not get around it. It is therefore kept in the BKECluster's status, where the budget reads it.
+If that is lost, the change only gets a new canary.
 """
 
 from collections.abc import Iterator, Sequence

@@ -44,7 +44,7 @@ async def await_idle_host(work: Work) -> Again | None:
     return Again(
         f"The {what} waits for {busy} on the host. Let it end, or stop it.",
         limit,
-        GivenUp(f"For {limit} s, the {what} would have cut off {busy}."),
+        GivenUp(f"For {limit} s, the {what} would have cut off {busy}.", is_for_pods=False),
         pause=_BUSY_SECONDS,
     )
 

@@ -10,6 +10,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error
 
+NONE = dict.fromkeys(("BKECluster", "BKENode", "BKENodePool", "BKEHostProfile"), ())
 LOGIN = {"ip": "192.0.2.1", "role": ["node"], "credentialsSecretRef": {"name": "login"}}
 
 
@@ -19,8 +20,7 @@ def bke(kind, spec, **metadata):
 
 
 def after(old, new, only=""):
-    stored = ([old], []) if old["kind"] == "BKECluster" else ([], [old])
-    return overlaid(*stored, [Manifest("file:1", new)], only, "default")
+    return overlaid(NONE | {old["kind"]: [old]}, [Manifest("file:1", new)], only, "default")
 
 
 def test_a_file_cannot_send_a_workers_credentials_elsewhere():
@@ -58,6 +58,8 @@ def test_a_planned_profile_runs_no_check_that_has_not_been_applied(tmp_path):
         return head | {"metadata": metadata, "spec": {"scripts": scripts}}
 
     (file := tmp_path / "p.json").write_text(json.dumps(profile("approved", "rm -rf /")))
-    found = overlaid([], [], read([str(file)], []), "", "ns", [profile("approved")])
+    found = overlaid(
+        NONE | {"BKEHostProfile": [profile("approved")]}, read([str(file)], []), "", "ns"
+    )
     [planned] = found.profiles.values()
     assert [script.check for script in planned.spec.scripts] == ["approved", "false"]

@@ -4,8 +4,8 @@ from datetime import UTC, datetime
 
 import pytest
 
+from bke_operator.admin.outcomes import Outcome, of_cluster
 from bke_operator.admin.progress import Report, progress_of
-from bke_operator.admin.rollouts import Outcome, rollout_of
 from bke_operator.api import names
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
@@ -80,14 +80,14 @@ def cluster(reason, policy="Manual", **metadata):
     ],
 )
 def test_only_a_rollout_that_can_go_on_is_waited_for(given, outcome):
-    assert rollout_of(given).outcome is outcome
+    assert of_cluster(given).outcome is outcome
 
 
 @pytest.mark.parametrize(("since", "waits"), [(STARTED, True), ("2030-01-01T00:00:01Z", False)])
 def test_a_chosen_worker_is_through_once_it_has_come_up_to_date(since, waits):
     own = {"type": "UpToDate", "status": "True", "lastTransitionTime": since}
     node = BKENode.model_validate({"spec": {"ip": "192.0.2.1"}, "status": {"conditions": [own]}})
-    assert bool(rollout_of(cluster("Upgrading"), [node])) is waits
+    assert bool(of_cluster(cluster("Upgrading"), [node])) is waits
 
 
 def test_a_watch_prints_each_step_once_and_then_the_end(capsys):

@@ -8,13 +8,15 @@ import pytest
 from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
-from bke_operator.api.record import Disruption, Phase, Purpose, Removal, Requests, Stop
+from bke_operator.api.record import Disruption, Purpose, Removal, Requests, Stage, Stop
 from bke_operator.api.states import Reason, State, StepName
 from bke_operator.api.versions import upgrade_problem
 from bke_operator.controllers.disruption.budget import Budget
-from bke_operator.controllers.disruption.member import Member
+from bke_operator.controllers.disruption.member import Demand, Member
 from bke_operator.controllers.node import status as node_status
 from bke_operator.controllers.node.decision import Action, decide
+from bke_operator.controllers.operations import OPERATIONS
+from bke_operator.controllers.rollout.members import member_of
 from bke_operator.controllers.wait import Wait
 from bke_operator.sealing import Keyring, binding
 from tests.support.observing import INFO, NOW, TEST_MODE, bkecluster, bkenode, node, pinned, seen
@@ -24,8 +26,8 @@ WAS_JOINED = {"nodeRef": {"name": "n"}}
 DOWN = {"info": None, "out_of_reach": Wait("Unreachable", "")}
 
 
-def disrupted(purpose, phase=Phase.GRANTED, cordoned=""):
-    return pinned(disruption=Disruption(purpose, phase, cordoned))
+def disrupted(purpose, stage=Stage.PREPARE, cordoned=""):
+    return pinned(disruption=Disruption(purpose, stage, cordoned=cordoned))
 
 
 ITS_TURN = bkenode(annotations=disrupted(Purpose.UPGRADE))
@@ -35,21 +37,21 @@ CASES = {
     "deleted, no turn": (seen(bkenode(deleting=True, annotations=IN_LINE), **LEAVING), Action.WAIT),
     "deleted, its turn": (
         seen(bkenode(deleting=True, annotations=disrupted(Purpose.REMOVE)), **LEAVING),
-        Action.REMOVE,
+        Purpose.REMOVE,
     ),
     "deleted mid-upgrade, no turn": (
         seen(
-            bkenode(deleting=True, annotations=disrupted(Purpose.UPGRADE, Phase.CHANGING)),
+            bkenode(deleting=True, annotations=disrupted(Purpose.UPGRADE, Stage.CHANGE)),
             **LEAVING,
         ),
-        Action.UPGRADE,
+        Purpose.UPGRADE,
     ),
     "retained with our cordon, outage": (
         seen(
             bkenode(
                 deleting=True,
                 adopt=True,
-                annotations=disrupted(Purpose.REMOVE, Phase.DRAINING, "u"),
+                annotations=disrupted(Purpose.REMOVE, Stage.TAKE_OUT, "u"),
             ),
             **DOWN,
         ),
@@ -82,7 +84,7 @@ CASES = {
     "outage, new": (seen(**DOWN), Action.WAIT),
     "outage, joined": (seen(bkenode(status=WAS_JOINED), **DOWN), Action.NOTHING),
     "outage, deleted": (seen(bkenode(deleting=True), **DOWN), Action.WAIT),
-    "deleted": (seen(bkenode(deleting=True)), Action.REMOVE),
+    "deleted": (seen(bkenode(deleting=True)), Purpose.REMOVE),
     "deleted, adopted": (seen(bkenode(deleting=True, adopt=True)), Action.RELEASE),
     "deleted, adopted, still connecting": (
         seen(bkenode(deleting=True, adopt=True), info=None),
@@ -101,7 +103,7 @@ CASES = {
     "behind, not its turn": (seen(found=node(), cluster=bkecluster("v1.34.3")), Action.FOLLOW),
     "behind, its turn": (
         seen(ITS_TURN, found=node(), cluster=bkecluster("v1.34.3")),
-        Action.UPGRADE,
+        Purpose.UPGRADE,
     ),
 }
 
@@ -109,7 +111,7 @@ CASES = {
 @pytest.mark.parametrize("case", CASES)
 def test_the_decision(case):
     observation, action = CASES[case]
-    assert decide(observation).action is action
+    assert what(decide(observation)) is action
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -117,7 +119,7 @@ def test_the_state_in_the_status_plays_no_part(case):
     observation, action = CASES[case]
     for state in State:
         status = observation.node.status.model_copy(update={"state": state})
-        assert decide(with_status(observation, status)).action is action
+        assert what(decide(with_status(observation, status))) is action
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -126,6 +128,10 @@ def test_deriving_the_status_again_later_changes_nothing(case):
     status = node_status.derive(observation, decide(observation))
     later = replace(with_status(observation, status), now=NOW + timedelta(hours=1))
     assert node_status.derive(later, decide(later)) == status
+
+
+def what(decision):
+    return decision.purpose if decision.action is Action.OPERATE else decision.action
 
 
 def with_status(observation, status):
@@ -173,10 +179,11 @@ def test_a_rejected_password_waits_for_new_credentials_and_a_rotation_is_none():
 def test_a_failed_upgrade_stands_even_if_the_node_got_to_report_the_new_version():
     found, cluster = node(version="v1.34.3", ready=False), bkecluster("v1.34.3")
     stop = Stop(Purpose.UPGRADE, names.digest("v1.34.3"), "It was never Ready.")
-    after = seen(bkenode(annotations=pinned(stop=stop)), found=found, cluster=cluster)
+    after = seen(bkenode(annotations=pinned(stops=(stop,))), found=found, cluster=cluster)
     assert node_status.derive(after, decide(after)).state == State.UPGRADE_FAILED
-    budget = Budget(bkecluster(maxUnavailable=5), after.now, [Member.of(after)], 10, 9, {})
-    wait = budget.wait_for(Member(Key("ns", "next"), ready=True), Purpose.UPGRADE)
+    budget = Budget(bkecluster(maxUnavailable=5), after.now, [member_of(after)], 10, 9)
+    upgrade = Demand(Purpose.UPGRADE, OPERATIONS[Purpose.UPGRADE].rules, "SpecChanged")
+    wait = budget.wait_for(Member(Key("ns", "next"), ready=True), upgrade)
     assert "it has failed on n." in wait.message
 
 

@@ -7,7 +7,7 @@ import pytest
 from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
-from bke_operator.api.record import Phase
+from bke_operator.api.record import Stage
 from bke_operator.api.states import Reason
 from tests.support import memory_hosts
 from tests.support.world import NEW, OLD, PINNED, boots, max_pods, simulated, world_of
@@ -93,13 +93,13 @@ async def test_a_spec_that_is_corrected_before_the_roll_back_is_tried():
     await world.deploy("web", 9)
     world.set_flags(max_pods="1")
     await world.until(
-        lambda: world.purpose("a") and world.record("a").disruption.phase is Phase.VERIFYING
+        lambda: world.purpose("a") and world.record("a").disruption.stage is Stage.VERIFY
     )
     world.set_flags(max_pods="100")
     await world.until(lambda: max_pods(world) == ["100"] * 3)
 
 
-@pytest.mark.parametrize(("seconds", "pods"), [(300, "50"), (900, "110")])
+@pytest.mark.parametrize(("seconds", "pods"), [(300, "50"), (2000, "110")])
 @simulated
 async def test_a_stopped_update_follows_a_prompt_correction_and_no_later_one(seconds, pods):
     world = await world_of(*"abc")
@@ -112,7 +112,7 @@ async def test_a_stopped_update_follows_a_prompt_correction_and_no_later_one(sec
     world.set_flags(max_pods="50")
     await asyncio.sleep(600)
     assert max_pods(world) == [pods] * 3
-    assert len(world.events("RequestFailed", "BKENode")) == (3 if pods == "110" else 0)
+    assert world.phases() == ["Stopped" if pods == "110" else "Succeeded"]
 
 
 @simulated
@@ -190,3 +190,55 @@ async def test_removals_that_wait_in_a_full_cluster_cost_each_about_the_same():
         return sum("pods" in path for path in paths) / size
 
     assert await lists_for_each(24) <= 1.3 * await lists_for_each(8)
+
+
+@simulated
+async def test_two_workers_on_which_an_upgrade_has_failed_both_try_it_again():
+    world = await world_of("a", "b", maxUnavailable=2)
+    for name in "ab":
+        world.change(name, {names.FAIL_IN: "Upgrading"})
+    await asyncio.sleep(1)
+    world.set_version(NEW)
+    await world.until(lambda: {world.state("a"), world.state("b")} == {"UpgradeFailed"})
+    for name in "ab":
+        world.change(name, {names.FAIL_IN: None, names.RETRY: ""})
+    await world.until(lambda: world.versions() == [NEW, NEW], 60)
+
+
+@simulated
+async def test_a_reboot_whose_command_a_kill_has_cut_off_is_waited_for_and_then_sent(monkeypatch):
+    async def never_arrives(_):
+        monkeypatch.undo()
+        await asyncio.sleep(3600)
+
+    world = await world_of("a", instant=False)
+    monkeypatch.setattr(memory_hosts._Host, "reboot", never_arrives)
+    world.change("a", {names.REBOOT: ""})
+    await world.until(lambda: world.purpose("a") and world.record("a").disruption.reboot_sent)
+    await asyncio.sleep(1)
+    await world.kill()
+    await world.start()
+    await asyncio.sleep(50)
+    assert (world.status("a")["step"], boots(world)) == ("WaitForBoot", {})
+    await world.until(lambda: world.history("a", "Reboot") == ["Succeeded"], 60)
+    assert boots(world) == {"a": 1}
+
+
+@simulated
+async def test_an_upgrade_that_is_cut_short_as_it_ends_is_not_undone(monkeypatch):
+    end_change, kept = memory_hosts._Host.end_change, []
+
+    async def hangs_once(host, *, keep):
+        await end_change(host, keep=keep)
+        kept.append(keep)
+        await asyncio.sleep(3600 if len(kept) == 1 else 0)
+
+    world = await world_of("a")
+    monkeypatch.setattr(memory_hosts._Host, "end_change", hangs_once)
+    world.set_version(NEW)
+    await world.until(lambda: kept)
+    await world.kill()
+    await world.start()
+    await world.until(lambda: world.history("a", "Upgrade"))
+    assert (world.history("a", "Upgrade"), world.versions()) == (["Succeeded"], [NEW])
+    assert all(kept) and len(world.machines["a"].changes) == 1

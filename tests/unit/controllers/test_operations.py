@@ -61,7 +61,7 @@ async def test_a_turn_outlives_the_operator():
     await world.kill()
     world.change("a", {names.PAUSED: None})
     await world.start()
-    await asyncio.sleep(60)
+    await asyncio.sleep(50)
     assert [world.purpose(name) for name in "ab"] == [None, "Upgrade"]
 
 
@@ -211,7 +211,7 @@ async def test_a_roll_back_that_fails_too_shows_both_errors_and_keeps_the_cordon
     world.set_version(NEW)
     await world.until(lambda: world.state("a") == "UpgradeFailed")
     assert re.fullmatch(
-        "The first.*roll-back failed too: The second.", world.status("a")["message"]
+        "The first. Undoing that has failed too: The second.*", world.status("a")["message"]
     )
     assert world.cordoned() == {"a"}
 

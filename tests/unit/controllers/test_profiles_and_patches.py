@@ -8,7 +8,7 @@ from datetime import timedelta
 from bke_operator.api import names
 from bke_operator.api.base import Key, timestamp
 from bke_operator.api.record import HostRecord, Purpose, Record
-from bke_operator.controllers.disruption import demand
+from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.worker import probing
 from tests.support.memory import clock
 from tests.support.observing import NOW, bkecluster, bkenode, node, seen
@@ -60,7 +60,7 @@ def drifted(in_order):
 
 
 def test_drift_is_put_back_unless_it_may_be_older_than_this_release():
-    assert demand.wanted(drifted(in_order=True)) == (Purpose.UPDATE,)
+    assert demand.wants(drifted(in_order=True), Purpose.UPDATE)
     assert demand.wanted(drifted(in_order=False)) == ()
 
 

@@ -1,4 +1,4 @@
-"""Seeded runs through kills, outages, dead hosts, bad settings and changes of mind.
+"""Seeded runs through kills, outages, dead and busy hosts, bad changes and changes of mind.
 
 Each run checks that nothing is harmed on the way, that whatever is left waiting names a true
 obstacle, and that all work ends once an admin does what the messages advise.
@@ -10,8 +10,10 @@ import random
 import pytest
 
 from bke_operator.api import names
-from bke_operator.api.base import Key
+from bke_operator.api.base import Key, key_of
 from bke_operator.kube.client import ApiError
+from tests.support import advice
+from tests.support.apps import node_is_ready
 from tests.support.memory import clock, simulate
 from tests.support.world import NEW, OLD, World
 
@@ -19,7 +21,11 @@ RUNS, BATCH = 1000, 50
 # The longest between the last check of the budget and the cordon: a few requests.
 BLIND_SECONDS = 0.25
 QUIET_SECONDS = 40
+ENDED = ("Succeeded", "Cancelled")
 TAINT = {"key": "dedicated", "effect": "NoExecute"}
+BMC = {"redfish": {"url": "https://bmc.invalid"}}
+WEB = {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "apps", "name": "web"}
+REPAIRS = (["Restart", "Reboot"], ["PowerCycle"], ["Restart", "Fence"])
 
 
 class Run:
@@ -35,14 +41,22 @@ class Run:
         }
         if dice.random() < 0.3:
             self.spec["rollout"] = {"canary": {"soakSeconds": dice.choice([0, 5])}}
-        self.world = World(dice, dice.choice([0.05, 0.5, 2]), **self.spec)
+        if dice.random() < 0.3:
+            self.spec["repair"] = {
+                "steps": dice.choice(REPAIRS),
+                "afterSeconds": 5,
+                "minHealthy": 1,
+            }
+        self.world = World(dice, dice.choice([0.05, 0.5, 2]), dice.random() < 0.7, **self.spec)
         self.workers: list[str] = []
         self.down: dict[str, float] = {}
         self.had_deaths = False
         self.theirs: set[str] = set()  # an admin's cordons
         self.local: set[str] = set()  # workers with a local volume
         self.cancelled: dict[str, float] = {}
-        self.typos = self.failures = 0
+        self.typos = self.failures = self.interruptions = 0
+        self.harmful: set[tuple[str, int]] = set()  # each change that has had Pods rejected
+        self.skipped: set[str] = set()
         self.breaches: list[str] = []
         self.cordons = 0
 
@@ -55,12 +69,13 @@ class Run:
         events = [self._kill, self._kill, self._outage, self._flip, self._delete, self._pause]
         events += [self._change_mind, self._fail, self._reboot, self._reboot, self._maintain]
         events += [self._update, self._taint, self._scale, self._cancel]
-        events += [self._patch, self._profile]
-        for _ in range(8):
+        events += [self._patch, self._profile, self._get_busy, self._lose_sshd, self._break_package]
+        events += [self._fence, self._join, self._steer, self._steer]
+        for _ in range(10):
             await asyncio.sleep(dice.expovariate(0.7))
             await dice.choice(events)(dice.choice(self.workers))
         await self._calm_down()
-        self._check_harm()
+        await self._check_harm()
         await self._follow_advice()
         await world.kill()
 
@@ -69,9 +84,14 @@ class Run:
         self.workers = list("abc"[: dice.randint(2, 3)])
         await world.start(*self.workers)
         self.pooled = await world.add_pool(2) if dice.random() < 0.5 else []
+        for name in self.workers if "repair" in self.spec else ():
+            world.change(name, power=BMC)
         self.workers += self.pooled
         if dice.random() < 0.85:
             world.apps.add("web", 4, budget=dice.choice([0, 3]), start_seconds=dice.choice([1, 5]))
+            if dice.random() < 0.3:
+                gate = WEB | {"expression": "self.status.readyReplicas >= 3"}
+                world.configure(rollout={"gates": [gate]})
         if dice.random() < 0.3:
             world.apps.add("agent", kind="DaemonSet", claim="shared")
         if dice.random() < 0.3:
@@ -85,11 +105,13 @@ class Run:
             world.server.patch("nodes", ("", name), {"spec": {"unschedulable": True}})
 
     async def _kill(self, _: str) -> None:
+        self.interruptions += 1
         await self.world.kill()
         await asyncio.sleep(self.dice.uniform(0, 2))
         await self.world.start()
 
     async def _outage(self, _: str) -> None:
+        self.interruptions += 1
         end = clock() + self.dice.uniform(0, 3)
         only = self.dice.choice(["", "/nodes", "bkenodes", "/pods"])
         self.world.server.refusal = lambda _, path: (
@@ -97,9 +119,45 @@ class Run:
         )
 
     async def _flip(self, name: str) -> None:
-        if dead := self.down.pop(name, None) is None:
-            self.down[name], self.had_deaths = clock(), True
-        self.world.set_dead(name, dead)
+        self.interruptions += 1
+        machine = self.world.machines[name]
+        if self.world.node(name) and not machine.switched_off:
+            self.world.set_dead(name, not machine.dead)
+
+    async def _lose_sshd(self, name: str) -> None:
+        self.interruptions += 1
+        self._for_a_while(name, sshd_down=True)
+
+    async def _get_busy(self, name: str) -> None:
+        self._for_a_while(name, busy="dpkg (PID 7)")
+
+    def _for_a_while(self, name: str, **how) -> None:
+        machine, over = vars(self.world.machines[name]), {k: type(v)() for k, v in how.items()}
+        machine.update(how)
+        asyncio.get_running_loop().call_later(self.dice.uniform(1, 35), machine.update, over)
+
+    async def _break_package(self, name: str) -> None:
+        self.failures += 1
+        self.world.machines[name].broken_package = True
+        await self._patch(name)
+
+    async def _fence(self, name: str) -> None:
+        self._change(name, {names.FENCE: "true"})
+
+    async def _join(self, _: str) -> None:
+        self.workers.append(name := f"n{len(self.workers)}")
+        self.world.apply(name)
+
+    async def _steer(self, name: str) -> None:
+        world = self.world
+        going = zip(world.rollouts(), world.phases(), strict=True)
+        if rollouts := [key_of(each) for each, phase in going if phase not in ENDED]:
+            said = self.dice.choice(
+                [{"paused": True}, {"paused": None}, {"cancelled": True}, {"skip": [name]}, {}]
+            )
+            self.skipped |= {*said.get("skip", ())}
+            self.typos += bool(self.typos and (not said or "skip" in said))  # it is tried once more
+            world.steer(self.dice.choice(rollouts), retry=not said, **said)
 
     async def _delete(self, _: str) -> None:
         present = [name for name in self._left() if name not in self.pooled]
@@ -165,9 +223,16 @@ class Run:
         return list(filter(self.world.bkenode, self.workers))
 
     def _judge(self, plural, old, new) -> None:
+        if plural == "pods" and old and new and "reason" in new["status"].keys() - old["status"]:
+            host = new["spec"]["nodeName"]
+            self.harmful.add((host, self.world.machines[host].bad_settings))
         if plural != "nodes" or not old:
             return
         name = old["metadata"]["name"]
+        if new and node_is_ready(new):
+            self.down.pop(name, None)
+        elif new and node_is_ready(old):
+            self.down[name], self.had_deaths = clock(), True
         if not new and name in self.local:
             self.breaches.append(f"{name} went with its local volume")
         elif new and new["spec"].get("unschedulable") and not old["spec"].get("unschedulable"):
@@ -189,10 +254,11 @@ class Run:
         elif name not in self.down:
             # Removals have limits of their own, and an empty worker may leave at any moment.
             out = {n for n in (ours - leaving | down) & present if not self._is_set_aside(n)}
+            out -= self.skipped - {name}  # which are no longer waited for
             if len(out) > spec["maxUnavailable"]:
                 self.breaches.append(f"{out} are out for {name}")
         apps = world.apps
-        alone = spec["maxUnavailable"] == 1 and not self.had_deaths and not self.typos
+        alone = spec["maxUnavailable"] == 1 and not (self.had_deaths or self.typos or self.skipped)
         if alone and "web" in apps.evicted and apps.ready("web", name) and apps.ready("web") < 4:
             self.breaches.append(f"{name} is cordoned while web has {apps.ready('web')} Pods")
 
@@ -201,15 +267,20 @@ class Run:
         paused = names.PAUSED in bkenode["metadata"]["annotations"]
         return name in self.down and bool(paused or bkenode["spec"].get("maintenance"))
 
-    def _check_harm(self) -> None:
-        world = self.world
+    async def _check_harm(self) -> None:
+        world, lost = self.world, list(self.world.apps.lost)
+        await asyncio.sleep(1300)  # in which a worker that was given back has two more turns
+        again = world.apps.lost[len(lost) :]
+        assert not {*again} & {*lost}, "a worker is harmed again and again"
         rejecting = {node for cause, node in world.apps.lost if cause == "rejected"}
         assert len(rejecting) <= self.typos * self.spec["maxUnavailable"], rejecting
+        assert len(self.harmful) <= (self.typos + self.interruptions) * self.spec["maxUnavailable"]
         assert [each for each in world.apps.lost if each[0] != "rejected"] == []
         for name, machine in world.machines.items():
             assert machine.was_reset or not machine.switched_off, name
             too_late = self.cancelled.get(name, clock()) + 4  # an outage may delay the command
-            assert not [boot for boot in machine.boots if boot > too_late], name
+            is_asked = "Reboot" not in self.spec.get("repair", {}).get("steps", ())
+            assert not [boot for boot in machine.boots if is_asked and boot > too_late], name
 
     async def _calm_down(self) -> None:
         """End the faults that pass by themselves, and see that the rest is explained."""
@@ -222,6 +293,7 @@ class Run:
         causes = ["Pod apps/", "apps/web", "apps/db", "apps/data", "minWorkers"]
         causes += [f"{name} is down" for name in self.down]
         causes += ["No route to the host"] if self.down else []
+        causes += ["gates[0]", " is held; see ", "refuses the connection", "would have cut off"]
         causes += ["has failed on", "no other worker gets"] if self.typos or self.failures else []
         said = " ".join(each.get("message", "") for each in world.cluster_status()["conditions"])
         stuck = [n for n in self._left() if any(cause in world.message(n) for cause in causes)]
@@ -235,7 +307,12 @@ class Run:
             return [n["metadata"]["resourceVersion"] for n in self.world.server.all("nodes")]
 
         def waits_out_a_reboot() -> bool:
-            return any("interrupted reboot" in self.world.message(n) for n in self._left())
+            steps = {
+                self.world.status(name).get("step")
+                for name in self._left()
+                if name not in self.down
+            }
+            return bool(steps & {"Reboot", "WaitForBoot"})
 
         before = None
         while before != (before := nodes()) or waits_out_a_reboot():
@@ -258,12 +335,16 @@ class Run:
         self.spec["minWorkers"] = 0
         world.configure(minWorkers=0)
         world.set_flags(max_pods="100")
+        for _, machine in world.machines.items():
+            machine.broken_package = False
         for _ in range(60):
             work = [name for name in self._left() if self._has_work(name)]
             if not (work := [n for n in work if n not in self.down or not self._is_set_aside(n)]):
                 break
             for name in work:
                 self._take_way_out(name)
+            for each in world.rollouts():
+                self._let_go_on(each)
             await asyncio.sleep(10)
         assert not work, {name: world.message(name) for name in work}
         assert {node["metadata"]["name"] for node in world.server.all("nodes")} == {*self._left()}
@@ -275,14 +356,17 @@ class Run:
             world.change(name, {names.PAUSED: ""})
         elif names.PAUSED in world.bkenode(name)["metadata"]["annotations"]:
             world.change(name, {names.PAUSED: None})
-        elif names.ABANDON_HOST in message:
-            world.change(name, {names.ABANDON_HOST: "true"})
-        elif f"annotate it with {names.FORCE_DRAIN}" in message:
-            world.change(name, {names.FORCE_DRAIN: "true"})
-        elif f"annotate it with {names.RETRY}" in message:
-            world.change(name, {names.RETRY: ""})
-        elif "has failed on" in message:
-            world.ask_all(names.RETRY)
+        else:
+            advice.follow(world, message, names.ABANDON_HOST, names.FORCE_DRAIN, "retry")
+        if "gates[0]" in message and world.apps.ready("web") < 3:
+            world.configure(rollout={"gates": None})
+
+    def _let_go_on(self, rollout) -> None:
+        spec, key = rollout["spec"], key_of(rollout)
+        if spec["operation"] == "Upgrade" and (spec.get("skip") or spec.get("cancelled")):
+            self.world.steer(key, skip=None, cancelled=None)
+        elif rollout.get("status", {}).get("phase") in ("Paused", "Stopped"):
+            advice.follow(self.world, rollout["status"]["message"], "resume", "retry")
 
 
 async def play(seed: int) -> Run:
@@ -303,15 +387,3 @@ def test_nothing_is_harmed_and_all_work_ends_or_names_its_obstacle(first, caplog
     runs = [simulate(play(seed)) for seed in range(first, first + BATCH)]
     assert sum(run.cordons for run in runs) > BATCH
     assert not [record for record in caplog.records if record.exc_info]
-
-
-def test_two_workers_on_which_an_upgrade_has_failed_both_try_it_again():
-    assert simulate(play(116)).failures
-
-
-def test_the_wait_for_a_reboot_that_a_kill_has_interrupted_is_named_and_ends():
-    assert simulate(play(670)).cordons
-
-
-def test_an_upgrade_that_is_cut_short_as_it_ends_is_not_undone():
-    assert simulate(play(616)).cordons

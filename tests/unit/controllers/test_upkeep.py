@@ -11,6 +11,7 @@ from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.api.upkeep import Window
 from bke_operator.provisioners.kwok import FakeHost
+from tests.support import memory_hosts
 from tests.support.memory import clock
 from tests.support.world import CLUSTER, NEW, simulated, world_of
 
@@ -39,7 +40,7 @@ async def test_changed_settings_only_show_until_an_update_is_asked_for():
     await world.until(lambda: world.events("WorkerUpdated") == ["b: Updated kubelet."])
     assert [condition(world.status(n), "UpToDate") for n in "ab"] == ["SettingsChanged", "UpToDate"]
     assert world.events("RequestFailed")[0].endswith("192.0.2.9.")
-    assert not ever_cordoned(world) and not world.record("b").requests.update
+    assert not ever_cordoned(world) and world.phases() == ["Succeeded"]
 
 
 @simulated
@@ -112,7 +113,7 @@ async def test_a_node_that_comes_back_without_a_reboot_is_not_waited_for(monkeyp
 
     world = await world_of("a")
     with monkeypatch.context() as patched:
-        patched.setattr(FakeHost, "reboot", lost)
+        patched.setattr(memory_hosts._Host, "reboot", lost)
         world.change("a", {names.REBOOT: ""})
         await world.until(lambda: world.state("a") == "RebootFailed")
     world.set_ready("a", False)
@@ -224,7 +225,7 @@ def unreachable(monkeypatch, name, reason=Reason.HOST_UNREACHABLE):
             raise Failure(reason, "No.")
         return {}
 
-    monkeypatch.setattr(FakeHost, "connect", connect)
+    monkeypatch.setattr(memory_hosts._Host, "connect", connect)
     return logins
 
 
@@ -294,7 +295,7 @@ async def test_a_request_for_a_dead_host_is_dropped_and_another_can_be_withdrawn
     await world.until(lambda: world.state("a") == "NotReady")
     world.server.patch("bkeclusters", CLUSTER, {"metadata": {"annotations": {names.REBOOT: ""}}})
     await world.until(lambda: world.events("RequestFailed"))
-    assert (world.purpose("a"), world.record("b").requests.reboot) == (None, True)
+    await world.until(lambda: not world.purpose("a") and "a is down" in world.message("b"), 5)
     world.change("b", {names.REBOOT: "cancel"})
     await asyncio.sleep(1)
     world.set_ready("a", True)

@@ -4,7 +4,8 @@ import asyncio
 from types import SimpleNamespace
 
 import pytest
-from bke_operator.controllers.node.operations import waiting
+
+from bke_operator.controllers.steps import waiting
 
 
 @pytest.mark.parametrize(

@@ -129,10 +129,7 @@ async def test_a_change_stays_stopped_when_its_worker_is_deleted_until_the_clust
     world.delete("a")
     await asyncio.sleep(900)
     assert not world.bkenode("a") and max_pods(world) == ["110"] * 2
-    assert (
-        f"failed on a. Correct the spec, or set {names.RETRY} on the BKECluster"
-        in world.message("b")
-    )
+    assert "failed on a. Correct the spec, try again with `bke-operator" in world.message("b")
     world.ask_all(names.RETRY)
     await world.until(lambda: world.state("b") == "UpdateFailed")
 
@@ -316,7 +313,7 @@ async def test_a_request_for_a_host_that_cannot_be_reached_does_not_act_days_lat
     world = await world_of("a", "b")
     world.machines["a"].dead = True  # while its Node stays Ready
     world.ask_all(names.REBOOT)
-    await world.until(lambda: boots(world) == {"b": 1}, 60)
+    await world.until(lambda: boots(world) == {"b": 1} and world.events("RequestFailed"), 60)
     world.machines["a"].dead = False
     await asyncio.sleep(900)
     assert boots(world) == {"b": 1} and "a: Reboot is given up" in world.events("RequestFailed")[0]

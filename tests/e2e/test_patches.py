@@ -4,10 +4,8 @@ import json
 
 from bke_operator.api import names
 from tests.support import until
-from tests.support.packages import deb, installed, make_like_rhel, rpm
+from tests.support.packages import SLOW, deb, installed, make_like_rhel, rpm
 from tests.support.workers import Fleet
-
-SLOW = "touch /run/installing; while [ -e /run/hold ]; do sleep 0.1; done; echo done >>/installed"
 
 
 def patched(fleet, host, count=1):

@@ -1,9 +1,13 @@
 """A released commit stores everything itself; then today's operator takes over."""
 
+import json
+import re
+
 import pytest
 
 from bke_operator.api import names
 from tests.support import released, until
+from tests.support.packages import SLOW, deb
 from tests.support.probing import is_bare, kubelet_pid
 from tests.support.workers import Fleet, budget, deployment, pod_spec, ready_pods
 
@@ -122,4 +126,62 @@ def test_a_fleet_in_the_middle_of_its_work_is_taken_over_with_the_old_rights(mak
     assert ready_pods(fleet, "web")
     fleet.delete(idle.name)
     assert is_bare(idle)
+    lab.shut_down()
+
+
+@pytest.mark.hosts
+def test_a_drain_a_patch_a_soak_and_a_stopped_change_are_all_taken_over(make_lab, tmp_path):
+    source, lab = released.checkout(released.THIRD, tmp_path), make_lab(real_hosts=True)
+    hosts = failed, patching, canary, draining = [lab.host(number) for number in (1, 2, 3, 4)]
+    lab.stop_operator()
+    lab.kubectl("replace", "-f", "-", stdin=released.python(source, ITS_RIGHTS))
+    released.start_operator(lab, source)
+    soak = {"canary": {"soakSeconds": 3600}}
+    with (
+        Fleet.of(lab, updatePolicy="Auto") as stopped,
+        Fleet.of(lab, updatePolicy="Auto", rollout=soak) as soaking,
+    ):
+        patching.sh(f"{deb('editor', '1')} dpkg -i /srv/main/*.deb; touch /run/hold")
+        patching.sh(deb("editor", "2", postinst=SLOW))
+        lab.apply(*map(soaking.bkenode, (canary, draining)))
+        stopped.join(failed, patching)
+        soaking.reach_cluster("Ready")
+        bad = {"name": "bad", "check": "false", "apply": "echo >>/tried; false"}
+        lab.apply(stopped.profile("bad", scripts=[bad]))
+        lab.apply(soaking.profile("motd", files=[{"path": "/motd", "content": "Hello."}]))
+        lab.apply(deployment(soaking, "web", 1, pod_spec(draining.name)), budget(soaking, "web", 1))
+        stopped.reach(patching.name, "Ready", f"it has failed on {failed.name}")
+        stopped.reach(failed.name, "UpdateFailed", "no other worker")
+        stopped.annotate(patching.name, f"{names.PATCH}=")
+        soaks = soaking.reach(draining.name, "Ready", "soaks until")["message"]
+        [pod] = until(lambda: ready_pods(soaking, "web"), 120)
+        soaking.annotate(draining.name, f"{names.REBOOT}=")
+        soaking.reach(draining.name, "Rebooting", "web-budget")
+        until(lambda: not patching.sh("test -e /run/installing", check=False).returncode, 120)
+        assert (
+            '"format":3' in stopped.get(failed.name)["metadata"]["annotations"][names.NODE_RECORD]
+        )
+        pids = list(map(kubelet_pid, hosts))
+
+        def phases(fleet):
+            found = json.loads(lab.cli("rollout", "list", "-n", fleet.name, "-o", "json").stdout)
+            return sorted((each["operation"], each["phase"]) for each in found["rollouts"])
+
+        lab.restart_operator(kill=True)
+        soaking.reach(draining.name, "Rebooting", "To go on regardless, run")
+        assert soaking.node(draining.name)["spec"]["unschedulable"]
+        assert stopped.node(patching.name)["spec"]["unschedulable"]
+        patching.sh("rm /run/hold")
+        until(lambda: phases(stopped) == [("Patch", "Succeeded"), ("Update", "Stopped")])
+        assert stopped.history(patching.name, "Patch")[0]["packages"] == ["editor 1 -> 2"]
+        assert patching.sh("cat /installed").stdout == "done\n"
+        stopped.reach(patching.name, "Ready", f"it has failed on {failed.name}")
+        assert [host.sh("cat /tried", check=False).stdout for host in hosts[:2]] == ["\n", ""]
+
+        lab.cli("cancel", draining.name)
+        soaking.reach(draining.name, "Ready", re.search(r"soaks until \S+", soaks)[0])
+        assert ready_pods(soaking, "web")[0]["metadata"]["uid"] == pod["metadata"]["uid"]
+        soaking.patch_cluster(rollout=None)
+        until(lambda: phases(soaking) == [("Reboot", "Cancelled"), ("Update", "Succeeded")])
+        assert list(map(kubelet_pid, hosts)) == pids
     lab.shut_down()

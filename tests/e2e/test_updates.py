@@ -1,5 +1,6 @@
 """Changed settings, troubles and repairs, on real hosts."""
 
+import re
 import tarfile
 
 import pytest
@@ -133,6 +134,16 @@ def test_changed_credentials_are_tried_once(fleet):
     assert (fleet.state(host.name), sshd_log(host).count("Failed password")) == ("Ready", 1)
     fleet.patch(host.name, password=host.password)
     until(lambda: fleet.condition(host.name, "CredentialsValid").get("status") == "True")
+
+
+def test_diagnose_finds_a_ready_host_on_which_no_pod_gets_a_network(lab, fleet):
+    [host] = join(fleet, 1)
+    assert "Problem: none found" in lab.cli("diagnose", host.name).stdout
+    host.sh("""sed -i 's/"type": *"host-local"/"type": "absent"/' /etc/cni/net.d/*.conflist""")
+    lab.apply(deployment(fleet, "web", 1, pod_spec(host.name)))
+    until(lambda: "FailedCreatePodSandBox" in fleet.kubectl("events").stdout)
+    said = lab.cli("diagnose", host.name, check=False)
+    assert said.returncode == 1 and re.search("Problem: Pods get no network: .*absent", said.stdout)
 
 
 def test_each_trouble_is_named_and_repair_waits_until_most_are_ready(lab, fleet):

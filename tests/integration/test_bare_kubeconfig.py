@@ -6,6 +6,7 @@ import shutil
 import sys
 from pathlib import Path
 
+from tests.support import until
 from tests.support.kube import capture
 
 ROOT = Path(__file__).parents[2]
@@ -25,4 +26,4 @@ def test_portable_tests_pass_against_a_cluster_given_only_as_a_kubeconfig(fake, 
     )
 
     assert re.match(r"\d+ passed(, \d+ deselected)? in", done.stdout.splitlines()[-1])
-    assert "watched" in fake.kubectl("get", "events", "-n", "bke-cluster").stdout
+    until(lambda: "watched" in fake.kubectl("get", "events", "-n", "bke-cluster").stdout)

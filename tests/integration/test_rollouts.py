@@ -144,10 +144,11 @@ def test_reboot_cancel_and_history_by_name_and_by_selector(fleet):
     until(lambda: ready_pods(fleet, "db"))
     assert "not done yet" in cli(fleet, "reboot", "c", "--timeout=0.5").stderr
     fleet.reach("c", "Rebooting", "db-budget")
-    assert "Cancelled on c." in cli(fleet, "cancel", "--all").stderr
+    cancelled = cli(fleet, "cancel", "--all")
+    assert cancelled.returncode == 0 and "Cancel asked of c." in cancelled.stderr
     fleet.patch_cluster(drain={"timeoutSeconds": 1})
     failed = cli(fleet, "reboot", "c")
-    assert failed.returncode == 1 and "c: GivenBack: Its drain did not end" in failed.stderr
+    assert failed.returncode == 1 and "c: Its drain did not end" in failed.stderr
 
     rows = [row.split() for row in cli(fleet, "history").stdout.splitlines() if "Reboot " in row]
     assert [(row[1], row[6]) for row in rows] == [
@@ -212,8 +213,9 @@ def test_a_gate_reads_any_kind_and_says_which_right_it_lacks(fleet):
 def test_a_firing_alert_of_a_real_prometheus_holds_a_reboot(fleet, tmp_path):
     sandbox, address = fleet.lab.sandbox, f"{LOOPBACK}:{free_port_block()}"
     alert = {"alert": "ShopDown", "expr": "vector(1)", "labels": {"severity": "critical"}}
+    known = {"record": "always", "expr": "vector(1)"}
     (rules := tmp_path / "rules").write_text(
-        json.dumps({"groups": [{"name": "a", "rules": [alert]}]})
+        json.dumps({"groups": [{"name": "a", "rules": [alert, known]}]})
     )
     settings = {"global": {"evaluation_interval": "1s"}, "rule_files": [str(rules)]}
 
@@ -235,5 +237,7 @@ def test_a_firing_alert_of_a_real_prometheus_holds_a_reboot(fleet, tmp_path):
         ask('ALERTS{severity="critical"}')
         fleet.reach("a", "Ready", "does not hold: the query gives ShopDown")
         assert len(fleet.status("a")["history"]) == 1
-        ask('ALERTS{severity="fatal"}')
+        ask('ALERTS{severity="fatal"} or rate(htp_errors_total[5m]) > 0')
+        fleet.reach("a", "Ready", "Prometheus knows no metric htp_errors_total")
+        ask('ALERTS{severity="fatal"} or always > 1 or {__name__="htp_errors_total"}')
         until(lambda: len(fleet.status("a")["history"]) == 2)

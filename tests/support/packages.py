@@ -17,6 +17,7 @@ printf 'Label: {suite}\\nDate: %s\\nSHA256:\\n %s %s Packages\\n' "$(date -Ru)" 
 rm -f /etc/apt/sources.list
 echo 'deb [trusted=yes] copy:/srv/{suite} ./' >/etc/apt/sources.list.d/{suite}.list
 """
+SLOW = "touch /run/installing; while [ -e /run/hold ]; do sleep 0.1; done; echo done >>/installed"
 
 
 def deb(name: str, version: str, fill: str = ":", postinst: str = "", suite: str = "main") -> str:

@@ -11,6 +11,7 @@ from tests.support.lab import Lab
 
 FIRST = "d49953d706695488a8f58e22d3dbb58c6ba33c85"
 SECOND = "467e9a12b4ca4dcb46bb1fea1931d3f9f89e68e4"
+THIRD = "fd537a75501770f2a990bcb5d2503bccefb67ae1"
 ROOT = Path(__file__).parents[2]
 REBUNDLE = """
 import pathlib, sys

@@ -114,6 +114,14 @@ def test_the_specs_settings_go_on_top_of_those_that_it_had():
     assert sorted(files[FLAGS_FILE].split('"')[1].split()) == ["--node-ip=10.9.9.9", "--v=4"]
 
 
+def test_a_value_that_the_specs_name_is_applied_even_if_it_is_our_default():
+    theirs = f'version = 2\n[plugins."{CRI}".cni]\nbin_dir = "/usr/lib/cni"\nconf_dir = "/theirs"'
+    wanted = plan(containerd={"cri": {"cni": {"bin_dir": "/opt/cni/bin"}}})
+    files = after_take_over(wanted, foreign(**{"containerd-config": theirs}))
+    cni = tomllib.loads(files[CONFIG])["plugins"][CRI]["cni"]
+    assert cni == {"bin_dir": "/opt/cni/bin", "conf_dir": "/theirs"}
+
+
 @pytest.mark.parametrize(
     ("has", "said"),
     [

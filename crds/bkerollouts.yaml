@@ -81,8 +81,8 @@ spec:
                       maxLength: 253
                   selector:
                     type: object
-                    description: Picks them by the labels of their BKENodes, and by those that the specs
-                      give their Nodes.
+                    description: Picks them once, by the labels of their BKENodes and those that the specs
+                      give Nodes.
                     properties:
                       matchLabels:
                         type: object
@@ -270,10 +270,6 @@ spec:
               finishedAt:
                 type: string
                 description: When it succeeded or was cancelled.
-              inputs:
-                type: string
-                description: A digest of the version, the settings or the policy that an automatic rollout
-                  is for.
               conditions:
                 type: array
                 description: Ready, Reconciling and Stalled.

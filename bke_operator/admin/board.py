@@ -19,7 +19,6 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.rollout import BKERollout
-from bke_operator.controllers.worker import asked
 from bke_operator.kube.cache import Cache
 from bke_operator.kube.client import ApiError, Client, NotFound
 from bke_operator.kube.resources import (
@@ -89,11 +88,10 @@ class Board:
             status = rollout.status
             named = {*status.active, *(each.worker for each in status.exceptions)}
             return {node.key for node in workers if node.key.name in named}
-        cluster = self._clusters.get(rollout.cluster_key)
         return {
             node.key
             for node in workers
-            if asked.selects(rollout, node, cluster)
+            if rollout.is_for(node)
             and (not (verdict := node.record.verdicts.get(rollout.id)) or verdict.result.is_failure)
         }
 

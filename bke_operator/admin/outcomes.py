@@ -13,7 +13,7 @@ from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.rollout import BKERollout, Phase
 
 # Reasons of the condition WorkersUpToDate. With any other, nothing more happens by itself.
-_FAILED = ("UpgradeFailed", "UpdateFailed", "PatchFailed")
+_FAILED = ("UpgradeFailed", "UpdateFailed", "PatchFailed", "HeldBack")
 _UNDER_WAY = (
     *("Upgrading", "Updating", "Patching", "Paused"),
     *("WaitingForNodes", "WaitingForWindow", "WaitingForControlPlane"),

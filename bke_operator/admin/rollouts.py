@@ -8,7 +8,7 @@ from bke_operator import remedies
 from bke_operator.admin.setup.connect import require_installation
 from bke_operator.admin.waiting import POLL_SECONDS
 from bke_operator.api import names
-from bke_operator.api.base import Key, Object, key_of
+from bke_operator.api.base import Object
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
@@ -25,11 +25,6 @@ async def every(client: Client, namespace: str) -> list[BKERollout]:
     await require_installation(client)
     found = map(BKERollout.model_validate, await client.items(BKE_ROLLOUTS, namespace))
     return sorted(found, key=lambda each: (each.metadata.creation_timestamp or "", each.key))
-
-
-async def clusters_in(client: Client, namespace: str) -> dict[Key, BKECluster]:
-    stored = await client.items(BKE_CLUSTERS, namespace)
-    return {key_of(each): BKECluster.model_validate(each) for each in stored}
 
 
 async def find(client: Client, namespace: str, name: str, *, or_last: bool = False) -> BKERollout:
@@ -64,11 +59,10 @@ async def pause(client: Client, rollout: BKERollout) -> BKERollout:
 
 
 async def resume(client: Client, rollout: BKERollout) -> BKERollout:
-    """Lift a pause; and let one go on that has been held for too long."""
-    if not (_open(rollout).spec.paused or rollout.record.stopped):
+    if not _open(rollout).spec.paused:
         retry = remedies.command("rollout retry", rollout.key)
-        raise Error(f"{rollout.key} is not paused; to try again what has failed, run {retry}")
-    return await _change(client, rollout, {"paused": False}, {} if rollout.spec.paused else _RETRY)
+        raise Error(f"{rollout.key} is not paused; if it has stopped, run {retry}")
+    return await _change(client, rollout, {"paused": False})
 
 
 async def retry(client: Client, rollout: BKERollout) -> BKERollout:
@@ -84,8 +78,8 @@ async def cancel(client: Client, rollout: BKERollout) -> BKERollout:
 
 async def skip(client: Client, rollout: BKERollout, workers: Sequence[str]) -> BKERollout:
     """Leave workers out. One that is not part of it may be named too, to stop waiting for it."""
-    cluster = (await clusters_in(client, rollout.key.namespace)).get(rollout.cluster_key)
-    stops = cluster.status.stopped_changes if cluster else ()
+    cluster = await client.get(BKE_CLUSTERS, rollout.cluster_key)
+    stops = BKECluster.model_validate(cluster).status.stopped_changes if cluster else ()
     known = rollout.named | {stop.worker for stop in stops}
     for name in set(workers) - known:
         stored = await client.get(BKE_NODES, rollout.key._replace(name=name))

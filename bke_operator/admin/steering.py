@@ -58,7 +58,6 @@ async def ask(
 async def cancel(client: Client, nodes: Sequence[BKENode]) -> dict[Key, list[BKERollout]]:
     """Withdraw what these workers have been asked for. Return the requests that each had."""
     namespace = nodes[0].key.namespace
-    clusters = await rollouts.clusters_in(client, namespace)
     requests = [r for r in await rollouts.every(client, namespace) if not r.record.automatic]
     found = {}
     for node in nodes:
@@ -67,7 +66,7 @@ async def cancel(client: Client, nodes: Sequence[BKENode]) -> dict[Key, list[BKE
             for each in requests
             if each.is_open
             and each.cluster_key == node.cluster_key
-            and asked.selects(each, node, clusters.get(node.cluster_key))
+            and each.is_for(node)
             and _is_open(node, each)
         ]
         if own or any(asked.awaits_rollout(node, purpose) for purpose in asked.ANNOTATIONS):

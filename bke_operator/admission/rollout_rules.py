@@ -43,3 +43,5 @@ def _changes(old: BKERollout, new: BKERollout) -> Iterator[Problem]:
         yield Problem(_CLUSTER, reason, "create another rollout")
     if old.spec.cancelled and not new.spec.cancelled and not old.record.automatic:
         yield Problem("spec.cancelled", "cannot be taken back", "create another rollout")
+    if {*old.spec.skip} - {*new.spec.skip} and not old.record.automatic:
+        yield Problem("spec.skip", "can only grow", "create another rollout for those workers")

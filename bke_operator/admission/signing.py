@@ -28,7 +28,7 @@ def of_rollout(new: BKERollout, old: BKERollout | None, user: str, now: datetime
         return RolloutRecord(by=user)
     signed = {"by": user, "at": timestamp(now)}
     given = [Override.model_validate(each | signed) for each in _overrides(new, old)]
-    record = old.record if old else new.record.but(restored=True)
+    record = old.record if old else new.record.but(by=user, restored=True)
     if any(each.action in ("Resume", "Retry", "Skip") for each in given):
         record = record.but(stopped="")  # a person has looked at it
     return record.but(overrides=(*record.overrides, *given)[-_OVERRIDES_KEPT:])

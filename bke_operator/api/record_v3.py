@@ -34,10 +34,20 @@ def as_format_4(stored: Object) -> Object:
 
 def _disruption(old: Object) -> Object:
     purpose, phase = old["purpose"], old.pop("phase")
-    may_leave_pods = purpose in ("Update", "Repair")
+    if purpose == "Repair" and phase == "Changing" and not old.get("switching"):
+        phase = "Recovering"  # nothing tells whether its command was sent, so it is not repeated
+    if phase == "Recovering":
+        old |= {"version": "", "settings": {}}  # the previous files are gone
     return old | {
         "stage": _STAGES[phase],
-        "drains": phase != "Granted" and (bool(old.get("cordoned")) or not may_leave_pods),
+        "drains": phase != "Granted" and (purpose not in ("Update", "Repair") or _has_drained(old)),
         "reboot_sent": bool(old.get("boot_id")),
         "resets": purpose == "Remove" and phase in ("Changing", "Reset"),
     }
+
+
+def _has_drained(old: Object) -> bool:
+    """Tell that also once the cordon is lifted: without a drain, the Pods that stay are noted."""
+    baseline = old.get("baseline") or {}
+    has_moved_pods = baseline.get("workloads") and not baseline.get("pods")
+    return bool(old.get("cordoned") or old.get("version") or has_moved_pods)

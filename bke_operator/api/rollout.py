@@ -31,7 +31,7 @@ class Workers(Model):
     names: _Names = ()
     """The names of BKENodes."""
     selector: Selector | None = None
-    """Picks them by the labels of their BKENodes, and by those that the specs give their Nodes."""
+    """Picks them once, by the labels of their BKENodes and those that the specs give Nodes."""
 
 
 class RolloutSpec(Model):
@@ -117,8 +117,6 @@ class RolloutStatus(Model):
     """Since when a failed change, or a worker that is down, has kept it from going on."""
     finished_at: str = ""
     """When it succeeded or was cancelled."""
-    inputs: str = ""
-    """A digest of the version, the settings or the policy that an automatic rollout is for."""
     conditions: tuple[Condition, ...] = ()
     """Ready, Reconciling and Stalled."""
     observed_generation: int = 0
@@ -134,6 +132,9 @@ class RolloutRecord(Model):
     format: Literal[1] = 1
     by: str = ""
     automatic: bool = False
+    inputs: str = ""  # a digest of the version, the settings or the policy that such a one is for
+    lapsed: bool = False  # the specs have moved on, or no worker that it left out needs it
+    selected: str = ""  # whom its selector has picked: `all`, `none`, or the marks of their names
     restored: bool = False  # it was created with a record, as one from a backup is
     stopped: str = ""  # why it no longer goes on by itself
     overrides: tuple[Override, ...] = ()
@@ -168,9 +169,32 @@ class BKERollout(ClusterMember):
     def named(self) -> frozenset[str]:
         return frozenset(self.spec.workers.names)
 
+    @cached_property
+    def _selected(self) -> frozenset[str]:
+        return frozenset(self.record.selected.split())
+
+    def is_for(self, node: ClusterMember) -> bool:
+        """Tell whether it is for this worker.
+
+        A request is never for a BKENode that was created after it. That also keeps it from one that
+        has been restored since, whose record may be from before its turn.
+        """
+        if self.record.automatic:
+            return True
+        if (node.metadata.creation_timestamp or "") > (self.metadata.creation_timestamp or ""):
+            return False
+        if self.spec.workers.selector:
+            return not self._selected.isdisjoint(("all", mark(node.key.name)))
+        return self.spec.workers.all or node.key.name in self.named
+
     @property
     def is_open(self) -> bool:
         return self.status.phase not in (Phase.SUCCEEDED, Phase.CANCELLED)
+
+    @property
+    def is_paused(self) -> bool:
+        """Whether a pause holds it. That of an automatic one holds later changes too."""
+        return self.spec.paused and self.is_open and not self.spec.cancelled
 
     @property
     def is_withdrawn(self) -> bool:
@@ -181,13 +205,18 @@ class BKERollout(ClusterMember):
     def is_in_force(self) -> bool:
         """Whether workers have to heed it. An automatic one goes on holding back what it left."""
         leaves_some = self.spec.cancelled or bool(self.spec.skip)
-        return self.is_open or (self.record.automatic and leaves_some)
+        return self.is_open or (self.record.automatic and leaves_some and not self.record.lapsed)
 
     def who(self, action: str, worker: str = "") -> str:
         """Return the user who last gave this override, or else the one who asked for the work."""
         given = (each for each in reversed(self.record.overrides) if each.action == action)
         found = next((each for each in given if not worker or worker in each.workers), None)
         return found.by if found else self.record.by
+
+
+def mark(worker: str) -> str:
+    """Shorten a worker's name, so that thousands fit into a record."""
+    return names.digest(worker)[:10]
 
 
 def manifest(cluster: Key, operation: str, workers: Workers) -> Object:

@@ -20,8 +20,8 @@ app = typer.Typer(
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace. Default: all.")]
 _STEERING = {
     "pause": "Hold a rollout. A worker whose host is being changed is finished first.",
-    "resume": "Let a rollout go on that is paused, or has been held for too long.",
-    "retry": "Try again what has failed in a rollout, and then go on.",
+    "resume": "Let a paused rollout go on.",
+    "retry": "Let a stopped rollout go on, and try again what has failed in it.",
     "cancel": "End a rollout. A worker whose host is being changed is finished first.",
 }
 _ANSWER_SECONDS = 30
@@ -65,7 +65,7 @@ def status(
         return not (wait and left and left.outcome is outcomes.Outcome.PENDING)
 
     async def work(client: "Client") -> "BKERollout":
-        found = await rollouts.find(client, namespace, name, or_last=True)
+        found = await rollouts.find(client, namespace, name, or_last=not wait)
         return await rollouts.follow(client, found, is_over, timeout or float("inf"))
 
     rollout = with_client(kubeconfig, context, work)

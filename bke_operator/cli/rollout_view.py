@@ -33,7 +33,7 @@ def _dump(rollout: BKERollout) -> Object:
         "cluster": rollout.cluster_key.name,
         "operation": rollout.spec.operation,
         "createdAt": rollout.metadata.creation_timestamp,
-        **rollout.status.model_dump(mode="json", exclude={"inputs", "observed_generation"}),
+        **rollout.status.model_dump(mode="json", exclude={"observed_generation"}),
     }
 
 

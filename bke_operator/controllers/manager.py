@@ -122,7 +122,7 @@ class _Watches:
                 each.pool_changed(key)
 
     def _rollout(self, key: Key, old: BKERollout | None, new: BKERollout | None) -> None:
-        if old and new and (_request(old), _hold(old)) == (_request(new), _hold(new)):
+        if old and new and (_request(old), old.is_open) == (_request(new), new.is_open):
             return
         versions = [each for each in (old, new) if each]
         cluster, spec = versions[0].cluster_key, versions[0].spec
@@ -160,11 +160,6 @@ class _Watches:
 def _request(obj: BKECluster | BKENodePool | BKEHostProfile | BKERollout) -> object:
     """Return all but its status, which we write ourselves."""
     return obj.metadata.model_copy(update={"resource_version": ""})
-
-
-def _hold(rollout: BKERollout) -> object:
-    """Return the part of its status that tells which workers it holds back."""
-    return rollout.is_open or rollout.status.inputs
 
 
 def _staging(cluster: BKECluster) -> object:

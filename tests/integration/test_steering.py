@@ -64,12 +64,13 @@ def test_a_failure_ends_the_command_and_one_pasted_skip_lets_the_rest_go_on(flee
     shown = cli(fleet, "rollout", "status").stdout
     assert re.match(r"\S+: Stopped\. .*\n\nWORKER .*\na +Failed ", shown), shown
     paste(fleet, shown, "skip")
-    assert cli(fleet, "rollout", "status", "--wait").returncode == 0
+    name = shown.partition(":")[0].partition("/")[2]
+    assert cli(fleet, "rollout", "status", name, "--wait").returncode == 0
     [listed] = json.loads(cli(fleet, "rollout", "list", "-o", "json").stdout)["rollouts"]
     assert (listed["progress"], listed["requestedBy"]) == ("2/3", me(fleet))
     until(lambda: overrides(fleet, "a") == [("Skip", me(fleet))])
     assert me(fleet) in cli(fleet, "history", "a").stdout
-    assert "has ended" in cli(fleet, "rollout", "pause", listed["name"]).stderr
+    assert "has ended" in cli(fleet, "rollout", "pause", name).stderr
 
 
 def test_a_rollout_is_paused_resumed_forced_and_cancelled(fleet):
@@ -89,7 +90,7 @@ def test_a_rollout_is_paused_resumed_forced_and_cancelled(fleet):
     until(lambda: overrides(fleet, "a") == [("ForceDrain", me(fleet))])
     assert re.search(r" b .* Ready,Paused ", cli(fleet, "status").stdout)
     assert cli(fleet, "rollout", "cancel", "tonight").returncode == 0
-    ended = cli(fleet, "rollout", "status", "--wait")
+    ended = cli(fleet, "rollout", "status", "tonight", "--wait")
     assert ended.returncode == 1 and "(1 done, 1 cancelled)" in ended.stdout
     assert re.findall(r"^(Pause|Resume|Cancel):", ended.stdout, re.M) == [
         "Pause",

@@ -207,14 +207,15 @@ class World:
     def phases(self) -> list[str]:
         return [each.get("status", {}).get("phase", "") for each in self.rollouts()]
 
-    def roll_out(self, operation: str, *workers: str, by: str = "ada", name: str = "") -> Key:
+    def roll_out(self, operation: str, *workers: str, name: str = "", labels=None) -> Key:
         """Create a BKERollout as a user does, for these workers or for all."""
-        chosen = Workers(names=workers, all=not workers)
+        selector = labels and {"matchLabels": labels}
+        chosen = Workers(names=workers, selector=selector, all=not (workers or labels))
         obj = api_rollout.manifest(CLUSTER, operation, chosen)
         if name:
             del obj["metadata"]["generateName"]
         obj["metadata"]["name"] = name or f"asked-{len(self.server.history)}"
-        return key_of(self.server.add(_signed(obj, None, by)))
+        return key_of(self.server.add(_signed(obj, None, "ada")))
 
     def steer(self, rollout: Key, by: str = "bob", retry: bool = False, **spec) -> None:
         old = self.server.get(BKE_ROLLOUTS, rollout.name, "ns")

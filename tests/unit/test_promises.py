@@ -115,7 +115,7 @@ def test_format_2_of_the_record_opens_whole():
         ("Update", {}, "Change"),
         ("Reboot", {}, "TakeOut"),
         ("Reboot", {"bootId": "b"}, "Change"),
-        ("Repair", {}, "Change"),
+        ("Repair", {}, "Settle"),
         ("Maintenance", {}, "TakeOut"),
         ("Maintenance", {"drained": True}, "Hold"),
         ("Remove", {}, "TakeOut"),

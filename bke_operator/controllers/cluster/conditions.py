@@ -117,9 +117,10 @@ def _rolling(
     if wait or any(member.demand(purpose) and not member.paused for member in due):
         return _not_yet(doing, f"{len(due)} workers wait for their turn.")
     left = {member.key.name for member in due}
-    for rollout in (each for each in rollouts if demand.is_current(each, cluster)):
-        if rollout.spec.paused or rollout.spec.cancelled or left <= set(rollout.spec.skip):
-            reason = "Paused" if rollout.spec.paused and rollout.is_open else "HeldBack"
+    for rollout in rollouts:
+        leaves_out = rollout.spec.cancelled or left <= set(rollout.spec.skip)
+        if rollout.is_paused or (leaves_out and demand.is_current(rollout, cluster)):
+            reason = "Paused" if rollout.is_paused else "HeldBack"
             see = remedies.command("rollout status", rollout.key)
             return _not_yet(
                 reason, f"The {purpose.lower()} is held back from {listed(left)}; see {see}."

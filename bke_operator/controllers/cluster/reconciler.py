@@ -89,8 +89,6 @@ class ClusterReconciler(Reconciler):
             intake.complain_of_strangers(context, cluster, names.RETRY, words, chosen)
         else:  # any word will do for all
             chosen = list(filter(_has_something_to_retry, workers))
-            for rollout in context.inventory.rollouts_of(cluster.key):
-                await retries.revive(context, rollout, by)
         for worker in sorted(chosen, key=lambda each: each.key):  # the order in which they go
             await context.store.annotate(
                 worker, {names.RETRY: "", names.SIGNATURES[names.RETRY]: by}

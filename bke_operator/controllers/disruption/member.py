@@ -94,6 +94,10 @@ class Member:
     def stop(self, purpose: Purpose) -> Stop | None:
         return next((each for each in self.stops if each.purpose is purpose), None)
 
+    def is_seen_not_to_need(self, purpose: Purpose) -> bool:
+        is_known = self.ready and not self.undecided and self.up_to_date != "NotCompared"
+        return purpose not in self.due and (is_known or not self.up_to_date)
+
     def is_trying_again(self, purpose: Purpose) -> bool:
         """Tell whether a change that has failed here is on its way again, with no new failure."""
         stop, is_going = self.stop(purpose), self.purpose is purpose or self.demand(purpose)

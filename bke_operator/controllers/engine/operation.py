@@ -73,6 +73,9 @@ class Step:
     def only_if(self, condition: Condition) -> "Step":
         return replace(self, conditions=(condition, *self.conditions))
 
+    def needing(self, step: "Step") -> "Step":
+        return replace(self, needs=(step, *self.needs))
+
     def shown_as(self, name: StepName | None) -> "Step":
         return replace(self, shown=name)
 

@@ -41,6 +41,7 @@ from bke_operator.kube.backoff import backoff
 from bke_operator.kube.client import ApiError
 
 _PAUSE_SECONDS = (0.1, 3)
+_UNDOING = "The change has failed, and undoing it has to wait."
 _BLOCKED_SECONDS = 10  # then the workers behind this one say that its Pods hold them up
 
 
@@ -261,4 +262,5 @@ class _Runner:
         if name and name is not self._progress.step and self._keeper.stage is not Stage.HOLD:
             await self._progress.enter(name, show=not message)
         if message:
-            await self._progress.say(message)
+            is_undoing = self._keeper.stage is Stage.UNDO
+            await self._progress.say(f"{_UNDOING} {message}" if is_undoing else message)

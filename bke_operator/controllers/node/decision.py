@@ -56,10 +56,12 @@ def decide(seen: Observation) -> Decision:
     disruption = seen.node.record.disruption
     if disruption and _has_to_switch_on(seen, disruption):
         decision = Decision(Action.OPERATE, purpose=disruption.purpose)
+    elif seen.node.deleting:
+        decision = _deletion(seen)
     elif disruption and seen.cluster and disruption.purpose in seen.node.record.requests.inherited:
         decision = Decision(Action.NOTHING)  # its rollout is about to be made
     else:
-        decision = _deletion(seen) if seen.node.deleting else _membership(seen)
+        decision = _membership(seen)
     failure = same_failure(seen, decision)
     if failure and (not failure.next_try or seen.now < datetime.fromisoformat(failure.next_try)):
         return Decision(Action.BACK_OFF)

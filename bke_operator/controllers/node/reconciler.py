@@ -30,7 +30,7 @@ from bke_operator.controllers.node.decision import Action, Decision, decide, sam
 from bke_operator.controllers.node.migration import migrate
 from bke_operator.controllers.node.progress import Progress
 from bke_operator.controllers.operations import OPERATIONS, join, probe, release
-from bke_operator.controllers.rollout import demand, retries
+from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import Wait
 from bke_operator.controllers.worker import asked, inputs, probing
 from bke_operator.controllers.worker.observation import Observation
@@ -143,9 +143,6 @@ class NodeReconciler(Reconciler):
         """Store what a retry changes in the record. Return whether that took a write."""
         node = seen.node
         self._passed.pop(node.key, None)
-        for rollout in seen.rollouts:
-            if asked.selects(rollout, node, seen.cluster):
-                await retries.revive(self._context, rollout, node.metadata.signer(names.RETRY))
         if (record := requests.retried(seen)) == node.record:
             return False
         # With a failure in the status, the annotation stays until that is cleared too.

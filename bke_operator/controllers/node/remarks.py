@@ -74,5 +74,5 @@ def _of_rollouts(seen: Observation) -> Iterator[str]:
         held = next((each for each in requests if each.spec.paused or each.record.stopped), None)
         if not held and operation.due(seen):
             held = demand.holding(seen, purpose)
-        if held and not demand.going_request(seen, purpose):
+        if held and not demand.going_requests(seen, purpose):
             yield f"{purpose} is held; see {remedies.command('rollout status', held.key)}."

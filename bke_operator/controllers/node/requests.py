@@ -120,7 +120,7 @@ def _cancel(intake: Intake, seen: Observation, purpose: Purpose) -> None:
         is_own = rollout.spec.operation == purpose and not rollout.record.automatic
         verdict = node.record.verdicts.get(rollout.id)
         is_open = rollout.id not in too_late and (not verdict or verdict.result.is_failure)
-        if is_own and is_open and asked.selects(rollout, node, seen.cluster):
+        if is_own and is_open and rollout.is_for(node):
             intake.answer(rollout, Result.CANCELLED, f"It was withdrawn by {by}.")
             intake.record = intake.record.with_delay(purpose, None)
 

@@ -6,9 +6,11 @@ on it, and no other worker is patched.
 
 from bke_operator.api import names
 from bke_operator.api.cluster import BKECluster
+from bke_operator.api.errors import Failure
 from bke_operator.api.record import Purpose, Result
 from bke_operator.api.states import Event, Reason, State
 from bke_operator.controllers.disruption.member import Rules
+from bke_operator.controllers.engine.failures import Kind, kind_of
 from bke_operator.controllers.engine.operation import Conclusion, Delivery, Operation, Shown
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import packages
@@ -31,6 +33,12 @@ def _patched(work: Work) -> Conclusion:
     rebooted = " Rebooted." if work.notes.boot_id else ""
     message = f"Installed {few(packages.installed(work), 3) or 'nothing'}.{rebooted}"
     return Conclusion(Result.SUCCEEDED, message, noting_reboot(work))
+
+
+def _kind_of(work: Work, failure: Failure) -> Kind:
+    """Wait for a host that is only slow: its package manager may still be at work."""
+    is_slow = failure.reason in (Reason.TIMED_OUT, Reason.REBOOT_FAILED)
+    return Kind.TRANSIENT if is_slow else kind_of(failure.reason)
 
 
 def _policy(cluster: BKECluster | None) -> str:
@@ -58,7 +66,8 @@ PATCH = Operation(
         packages.check_services,
         prove_host,
     ),
-    undo=(packages.check_services, prove_host),
+    undo=(await_idle_host, packages.check_services, prove_host),
     settle=SETTLE,
     succeeded=_patched,
+    kind_of=_kind_of,
 )

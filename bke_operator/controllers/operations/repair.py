@@ -67,7 +67,7 @@ REPAIR = Operation(
         mending.choose_remedy,
         mending.keep_evidence,
         mending.restart_services.only_if(_is("Restart")),
-        reboot_host.only_if(_is("Reboot")),
+        reboot_host.needing(mending.require_trouble).only_if(_is("Reboot")),
         await_node,
         power_cycle.cut_power.only_if(_is(*POWER_STEPS)),
         power_cycle.move_pods.only_if(_is("Fence")),

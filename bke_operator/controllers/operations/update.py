@@ -65,7 +65,7 @@ UPDATE = Operation(
         prove_host,
         files.check_settings,
     ),
-    verify=(uncordon, watch_workloads, files.report_kubelet),
+    verify=(uncordon, watch_workloads, files.require_ready, files.report_kubelet),
     undo=(files.put_back_files,),
     settle=(files.drop_previous_files, *SETTLE),
     succeeded=_updated,

@@ -60,7 +60,7 @@ UPGRADE = Operation(
         files.await_kubelet,
         prove_host,
     ),
-    verify=(uncordon, watch_workloads, files.report_kubelet),
+    verify=(uncordon, watch_workloads, files.require_ready, files.report_kubelet),
     undo=(files.put_back_files,),
     settle=(files.drop_previous_files, *SETTLE),
     succeeded=_upgraded,

@@ -45,16 +45,16 @@ def wants(seen: Observation, purpose: Purpose) -> bool:
     return any(each.purpose is purpose for each in wanted(seen))
 
 
-def going_request(seen: Observation, purpose: Purpose) -> BKERollout | None:
-    """Return the oldest request for the worker that nothing holds."""
+def going_requests(seen: Observation, purpose: Purpose) -> list[BKERollout]:
+    """Return the requests for the worker that nothing holds, the oldest first."""
     if not seen.rollouts:
-        return None
+        return []
     stop = _final_stop(seen, purpose)
-    for rollout in asked.unanswered(seen, purpose):
-        is_held = rollout.spec.paused or rollout.record.stopped
-        if not is_held and not (stop and rollout.id in stop.rollouts):
-            return rollout
-    return None
+    return [
+        each
+        for each in asked.unanswered(seen, purpose)
+        if not (each.spec.paused or each.record.stopped or (stop and each.id in stop.rollouts))
+    ]
 
 
 def stops(seen: Observation) -> tuple[Stop, ...]:
@@ -77,17 +77,17 @@ def holding(seen: Observation, purpose: Purpose) -> BKERollout | None:
     """Return the automatic rollout by which a person holds this work back from the worker."""
     for rollout in _automatic_rollouts(seen, purpose):
         spec = rollout.spec
-        is_held = (
-            spec.cancelled or seen.node.key.name in spec.skip or (spec.paused and rollout.is_open)
-        )
-        if is_held and seen.cluster and is_current(rollout, seen.cluster):
+        leaves_out = spec.cancelled or seen.node.key.name in spec.skip
+        if rollout.is_paused or (leaves_out and is_current(rollout, seen.cluster)):
             return rollout
     return None
 
 
-def is_current(rollout: BKERollout, cluster: BKECluster) -> bool:
+def is_current(rollout: BKERollout, cluster: BKECluster | None) -> bool:
     """Tell whether an automatic rollout is for the change that the specs now call for."""
-    return rollout.is_open or rollout.status.inputs == policy_of(cluster, rollout.spec.operation)
+    record = rollout.record
+    is_same = cluster and record.inputs == policy_of(cluster, rollout.spec.operation)
+    return bool(is_same and not record.lapsed)
 
 
 def policy_of(cluster: BKECluster, operation: str) -> str:
@@ -127,8 +127,8 @@ def _requested(seen: Observation, operation: Operation) -> Demand | None:
     if asked.awaits_rollout(node, purpose):
         has_failed = purpose in node.record.requests.inherited and _final_stop(seen, purpose)
         return None if has_failed else _demand(seen, operation, REQUESTED, None)
-    rollout = None if asked.is_cancelled(node, purpose) else going_request(seen, purpose)
-    return _demand(seen, operation, REQUESTED, rollout) if rollout else None
+    going = [] if asked.is_cancelled(node, purpose) else going_requests(seen, purpose)
+    return _demand(seen, operation, REQUESTED, going[0]) if going else None
 
 
 def _automatic(seen: Observation, operation: Operation, reason: str) -> Demand | None:
@@ -140,7 +140,8 @@ def _automatic(seen: Observation, operation: Operation, reason: str) -> Demand |
         return None
     if any(each.spec.paused for each in asked.unanswered(seen, purpose)):
         return None
-    rollout = next((each for each in _automatic_rollouts(seen, purpose) if each.is_open), None)
+    still_open = (each for each in _automatic_rollouts(seen, purpose) if each.is_open)
+    rollout = next((each for each in still_open if is_current(each, seen.cluster)), None)
     return _demand(seen, operation, reason, rollout)
 
 

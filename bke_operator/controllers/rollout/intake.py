@@ -15,10 +15,14 @@ from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Purpose, Record
 from bke_operator.api.rollout import BKERollout, RolloutRecord, Workers
+from bke_operator.api.selectors import matches
+from bke_operator.api.staging import Selector
 from bke_operator.api.states import Event
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.worker import asked
+from bke_operator.provisioners.plan import given_labels
+from bke_operator.provisioners.profiles import merge
 from bke_operator.wording import listed
 
 _ALL = {"all", "now", "true"}
@@ -79,13 +83,30 @@ async def from_policies(context: Context, cluster: BKECluster) -> bool:
         automatic = (each for each in demands if each.rules.staged and not each.is_asked)
         return sorted({each.purpose for each in automatic if not each.rollout})
 
-    if not lacking():
+    if not lacking() or not is_settled(context, cluster):
         return False
     await context.inventory.rollouts.refresh()  # an earlier try may have got no answer
     for purpose in lacking():
-        record = RolloutRecord(by=_POLICIES[purpose], automatic=True)
+        inputs = demand.policy_of(cluster, purpose)
+        record = RolloutRecord(by=_POLICIES[purpose], automatic=True, inputs=inputs)
         await _create(context, cluster.key, purpose, Workers(all=True), record)
     return True
+
+
+def is_settled(context: Context, cluster: BKECluster) -> bool:
+    """Tell whether its status has the digest of its profiles, which is part of a change's."""
+    return cluster.status.profiles == merge(context.inventory.profiles_of(cluster.key)).digest
+
+
+def selection(context: Context, cluster: BKECluster, selector: Selector) -> str:
+    """Find whom a selector picks now, for a rollout's record. Later labels do not count."""
+    workers, wanted = context.inventory.workers(cluster.key), selector.dump()
+    picked = [
+        rollouts.mark(node.key.name)
+        for node in workers
+        if matches(wanted, node.metadata.labels | given_labels(node, cluster.spec))
+    ]
+    return "all" if len(picked) == len(workers) else " ".join(picked) or "none"
 
 
 def named_by(words: set[str], workers: Sequence[BKENode]) -> list[BKENode]:
@@ -119,9 +140,9 @@ async def _request(
 
 
 def _is_covered(context: Context, node: BKENode, purpose: Purpose) -> bool:
-    rollout = demand.going_request(context.observe(node), purpose)
-    answered = node.record.disruption and node.record.disruption.rollouts
-    return bool(rollout and rollout.id not in (answered or ()))
+    answered = (node.record.disruption and node.record.disruption.rollouts) or ()
+    going = demand.going_requests(context.observe(node), purpose)
+    return any(each.id not in answered for each in going)
 
 
 async def _mark_as_taken(context: Context, node: BKENode) -> None:

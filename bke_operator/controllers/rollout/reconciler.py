@@ -8,6 +8,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
+from bke_operator.api.record import Purpose
 from bke_operator.api.rollout import BKERollout, RolloutStatus
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.manager import Reconciler
@@ -61,7 +62,7 @@ class RolloutReconciler(Reconciler):
         if cluster and await self._take_requests(cluster):
             return 0
         if cluster and connection.workload:
-            if await intake.from_policies(context, cluster):
+            if await self._settle_records(cluster) or await intake.from_policies(context, cluster):
                 return 0
             await self._report(cluster)
         elif connection.problem:
@@ -86,6 +87,32 @@ class RolloutReconciler(Reconciler):
             await intake.from_workers(context, cluster, nodes)
         return bool(nodes)
 
+    async def _settle_records(self, cluster: BKECluster) -> bool:
+        """Note whom each new selector picks, and which changes are over. Return whether any did."""
+        context = self._context
+        for rollout in context.inventory.rollouts_of(cluster.key):
+            record, selector = rollout.record, rollout.spec.workers.selector
+            if selector and not record.selected:
+                await context.inventory.nodes.refresh()  # a label may have been set just before
+                record = record.but(selected=intake.selection(context, cluster, selector))
+            elif record.automatic and self._has_lapsed(rollout, cluster):
+                record = record.but(lapsed=True)
+            if record != rollout.record:
+                await context.store.annotate_rollout(rollout, {names.NODE_RECORD: str(record)})
+                return True
+        return False
+
+    def _has_lapsed(self, rollout: BKERollout, cluster: BKECluster) -> bool:
+        if rollout.record.lapsed or rollout.is_paused:
+            return False
+        if not demand.is_current(rollout, cluster):
+            return intake.is_settled(self._context, cluster)
+        if rollout.is_open:
+            return False
+        spec, members = rollout.spec, self._context.ledger(cluster.key).members
+        left_out = (m for key, m in members.items() if spec.cancelled or key.name in spec.skip)
+        return all(each.is_seen_not_to_need(Purpose(spec.operation)) for each in left_out)
+
     async def _report(self, cluster: BKECluster) -> None:
         context, rollouts = self._context, self._open(cluster.key)
         for rollout in rollouts:
@@ -99,6 +126,7 @@ class RolloutReconciler(Reconciler):
             return
         cluster = context.inventory.clusters.get(cluster.key) or cluster
         ledger, now, rollouts = context.ledger(cluster.key), context.now(), self._open(cluster.key)
+        rollouts = [r for r in rollouts if r.record.selected or not r.spec.workers.selector]
         tallies = status.tallies(ledger)
         derived = [status.derive(each, cluster, ledger, tallies[each.id], now) for each in rollouts]
         for rollout, new in zip(rollouts, derived, strict=True):
@@ -124,7 +152,7 @@ class RolloutReconciler(Reconciler):
         """Delete old rollouts, but none that a person has named: GitOps would repeat that."""
         context, ended = self._context, []
         for each in context.inventory.all_rollouts(key):
-            is_heeded = each.is_in_force and cluster and demand.is_current(each, cluster)
+            is_heeded = cluster and each.is_in_force
             if each.metadata.generate_name and each.status.finished_at and not is_heeded:
                 ended.append(each)
         ended.sort(key=lambda each: each.status.finished_at, reverse=True)

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from bke_operator.api import names
-from bke_operator.api.base import Key, timestamp
+from bke_operator.api.base import Key
 from bke_operator.api.record import Purpose
-from bke_operator.api.rollout import BKERollout, Override
+from bke_operator.api.rollout import BKERollout
 from bke_operator.api.upkeep import StoppedChange
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.disruption.member import Share, Standing
@@ -23,14 +23,6 @@ async def pass_on(context: Context, rollout: BKERollout) -> None:
         if (is_failing or member.stop(purpose)) and (node := context.inventory.nodes.get(key)):
             await context.store.annotate(node, retry)
     await forget_stops(context, cluster, lambda stop: stop.operation == purpose)
-
-
-async def revive(context: Context, rollout: BKERollout, by: str) -> None:
-    """Let a rollout go on that has been held for too long, after a retry of a worker or of all."""
-    if rollout.record.stopped:
-        retry = Override(action="Retry", by=by, at=timestamp(context.now()))
-        record = rollout.record.but(stopped="", overrides=(*rollout.record.overrides, retry)[-50:])
-        await context.store.annotate_rollout(rollout, {names.NODE_RECORD: str(record)})
 
 
 async def forget_stops(context: Context, key: Key, which: Callable[[StoppedChange], bool]) -> None:

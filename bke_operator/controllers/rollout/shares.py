@@ -10,7 +10,7 @@ from bke_operator.api.states import Reason
 from bke_operator.controllers.disruption.member import Share, Standing
 from bke_operator.controllers.engine.failures import TRIES
 from bke_operator.controllers.rollout import demand
-from bke_operator.controllers.worker import asked, probing
+from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
 
 _DONE, _ACTIVE, _WAITING = Share(Standing.DONE), Share(Standing.ACTIVE), Share(Standing.WAITING)
@@ -30,10 +30,12 @@ def of(seen: Observation, due: Collection[Purpose], stops: Sequence[Stop]) -> di
 
 def _share(seen: Observation, rollout: BKERollout, is_due: bool, stop: Stop | None) -> Share | None:
     node, is_skipped = seen.node, seen.node.key.name in rollout.spec.skip
-    if not (is_skipped or asked.selects(rollout, node, seen.cluster)):
+    if not (is_skipped or rollout.is_for(node)):
         return None
     verdict, is_automatic = node.record.verdicts.get(rollout.id), rollout.record.automatic
-    stop = stop if stop and (is_automatic or rollout.id in stop.rollouts) else None
+    is_current = is_automatic and demand.is_current(rollout, seen.cluster)
+    is_due = is_due and (is_current or rollout.is_paused)
+    stop = stop if stop and (is_current or rollout.id in stop.rollouts) else None
     if disruption := _work_for(seen, rollout, is_due):
         if not (cause := _stuck(seen)):
             is_held_up = disruption.blocked or node.status.last_failure
@@ -56,6 +58,10 @@ def _share(seen: Observation, rollout: BKERollout, is_due: bool, stop: Stop | No
         )
     if is_automatic and not is_due:
         return None
+    holder = demand.holding(seen, Purpose(rollout.spec.operation)) if is_automatic else None
+    if holder and not holder.is_open:
+        retry = remedies.command("rollout retry", holder.key)
+        return Share(Standing.SKIPPED, f"An earlier rollout has left it out. Run {retry}.")
     return Share(Standing.WAITING, why) if (why := _obstacle(seen, is_automatic)) else _WAITING
 
 
@@ -73,7 +79,8 @@ def _work_for(seen: Observation, rollout: BKERollout, is_due: bool) -> Disruptio
         is_over = verdict and not (verdict.result in _LEFT_OUT and is_out)
         return None if is_over else disruption
     is_unasked = not disruption.entry or disruption.entry.reason != demand.REQUESTED
-    return disruption if is_due or is_unasked else None
+    is_its_work = is_due or (is_unasked and not rollout.record.lapsed)
+    return disruption if is_its_work else None
 
 
 def _stuck(seen: Observation) -> str:

@@ -21,7 +21,8 @@ from bke_operator.wording import listed
 
 _SHOWN = 20
 _ORDER = (Standing.FAILED, Standing.ACTIVE, Standing.WAITING, Standing.SKIPPED, Standing.CANCELLED)
-_ABSENT = "There was no such worker when the rollout was created, or it has been deleted since."
+_UNKNOWN = Share(Standing.FAILED, "There was no such worker when the rollout was created.")
+_GONE = Share(Standing.SKIPPED, "It has been deleted meanwhile.")
 
 
 @dataclass
@@ -59,16 +60,10 @@ def tallies(ledger: Ledger) -> dict[str, Tally]:
 def derive(
     rollout: BKERollout, cluster: BKECluster, ledger: Ledger, tally: Tally, now: datetime
 ) -> RolloutStatus:
-    for name in rollout.named.difference(rollout.spec.skip):
-        member = ledger.members.get(rollout.key._replace(name=name))
-        if not (member and rollout.id in member.shares):
-            tally.add(name, Share(Standing.FAILED, _ABSENT))
-    counts = _counts(rollout, tally)
-    before, policy = rollout.status, demand.policy_of(cluster, rollout.spec.operation)
-    # It follows a change of the specs once a worker has got that.
-    follows = not before.inputs or counts.done > before.workers.done or rollout.spec.cancelled
-    inputs = (policy if follows else before.inputs) if rollout.record.automatic else ""
-    state = _ending(rollout, ledger, tally, now, is_outdated=inputs not in ("", policy))
+    _add_absent(rollout, ledger, tally)
+    before, counts = rollout.status, _counts(rollout, tally)
+    is_outdated = rollout.record.automatic and not demand.is_current(rollout, cluster)
+    state = _ending(rollout, ledger, tally, now, is_outdated=is_outdated)
     state = state or _going_on(rollout, cluster, ledger, tally)
     canary = cluster.status.canary(
         rollout.spec.operation, inputs_of(cluster, rollout.spec.operation)
@@ -79,7 +74,6 @@ def derive(
         "active": tuple(tally.named(Standing.ACTIVE)[:_SHOWN]),
         "exceptions": tuple(_exceptions(tally)),
         "canary": canary or before.canary,
-        "inputs": inputs,
     }
     return _status(rollout, state, now).model_copy(update=fields)
 
@@ -89,6 +83,16 @@ def without_workers(rollout: BKERollout, wait: Wait, now: datetime) -> RolloutSt
     if rollout.is_withdrawn and wait.reason == "NoCluster":
         return _status(rollout, _withdrawn(rollout), now)
     return _status(rollout, _State(Phase.PROGRESSING, wait.reason, wait.message, True), now)
+
+
+def _add_absent(rollout: BKERollout, ledger: Ledger, tally: Tally) -> None:
+    """Count the names that have no worker. One that never had any may be a typo."""
+    before = rollout.status
+    typos = {each.worker for each in before.exceptions if each.message == _UNKNOWN.message}
+    for name in rollout.named.difference(rollout.spec.skip):
+        member = ledger.members.get(rollout.key._replace(name=name))
+        if not (member and rollout.id in member.shares):
+            tally.add(name, _UNKNOWN if name in typos or not before.progress else _GONE)
 
 
 def _status(rollout: BKERollout, state: _State, now: datetime) -> RolloutStatus:
@@ -138,16 +142,17 @@ def _ending(
         return None
     if rollout.is_withdrawn:
         return _withdrawn(rollout)
-    if counts[Standing.WAITING] or counts[Standing.FAILED]:
+    if rollout.record.lapsed:
+        return _State(Phase.CANCELLED, "NoLongerWanted", "The specs no longer call for it.")
+    if counts[Standing.WAITING] or counts[Standing.FAILED] or is_outdated:
         return None
     if is_automatic and ledger.gathers_for(now):
         return None
-    if is_outdated:
-        return _State(Phase.CANCELLED, "NoLongerWanted", "The specs no longer call for it.")
     if cancelled := tally.named(Standing.CANCELLED):
         return _State(Phase.CANCELLED, "Cancelled", f"It was withdrawn from {listed(cancelled)}.")
-    if not (counts[Standing.DONE] or rollout.spec.skip or is_automatic):
-        return _State(Phase.CANCELLED, "NoWorkers", "It selects no worker that has joined.")
+    if not (counts[Standing.DONE] or is_automatic):
+        message = "It selects no worker that has joined, or all of them are left out."
+        return _State(Phase.CANCELLED, "NoWorkers", message)
     skipped = tally.named(Standing.SKIPPED)
     left_out = f" Left out: {listed(skipped)}." if skipped else ""
     message = f"{counts[Standing.DONE]} of {counts.total()} workers are done.{left_out}"
@@ -159,9 +164,10 @@ def _withdrawn(rollout: BKERollout) -> _State:
         message = "It was restored from a backup, and repeats nothing. Ask again for what is left."
         return _State(Phase.CANCELLED, "Restored", message)
     message = f"It was cancelled by {rollout.who('Cancel')}."
-    if rollout.record.automatic:
+    if rollout.record.automatic and not rollout.record.lapsed:
         retry = remedies.command("rollout retry", rollout.key)
-        message += f" No worker gets this change until the specs change, or you run {retry}."
+        message += f" Its workers get no automatic {rollout.spec.operation.lower()} until you run"
+        message += f" {retry}, or change the BKECluster's spec for that."
     return _State(Phase.CANCELLED, "Cancelled", message)
 
 
@@ -182,7 +188,7 @@ def _going_on(rollout: BKERollout, cluster: BKECluster, ledger: Ledger, tally: T
     if failed and not active and (is_held or not is_waiting or rollout.record.stopped):
         return _stopped(rollout, "WorkersFailed", f"It has failed on {listed(failed)}.", failed)
     if rollout.record.stopped:
-        again = remedies.command("rollout resume", key)
+        again = remedies.command("rollout retry", key)
         return _State(Phase.STOPPED, "HeldTooLong", f"{rollout.record.stopped} Go on with {again}.")
     if wait and wait.reason != budget.FOR_TURN:
         return _State(Phase.PROGRESSING, wait.reason, f"{doing} {wait.message}".strip(), is_held)

@@ -119,15 +119,24 @@ async def report_kubelet(work: Work) -> None:
         await _look_again(work)
 
 
-async def _has_succeeded(work: Work) -> bool:
-    return bool(work.notes.entry and work.notes.entry.result == Result.SUCCEEDED)
+@step()
+async def require_ready(work: Work) -> Again | None:
+    """See that its Node is still Ready, since a worker without Pods shows no other harm."""
+    return await kubelet.await_report(work, lambda _: True, "Its Node has not stayed Ready.")
 
 
-@step(only_if=_has_succeeded)
+async def _has_previous_files(work: Work) -> bool:
+    notes = work.notes
+    is_kept = notes.entry and notes.entry.result == Result.SUCCEEDED
+    return bool(is_kept and (notes.version or notes.settings))
+
+
+@step(only_if=_has_previous_files)
 async def drop_previous_files(work: Work) -> None:
     """Keep the change, once it is on record that no attempt must undo it."""
     await work.flush()
     await (await work.host()).end_change(keep=True)
+    work.note_later(version="", settings={})
 
 
 @step(StepName.ROLL_BACK, needs=(drain,))

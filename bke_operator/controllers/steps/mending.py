@@ -5,9 +5,10 @@ from contextlib import suppress
 
 from bke_operator.api.base import timestamp
 from bke_operator.api.errors import Failure
+from bke_operator.api.record import Result
 from bke_operator.api.states import Reason, StepName
 from bke_operator.api.upkeep import POWER_STEPS, Evidence
-from bke_operator.controllers.engine.operation import Again, GivenUp, step
+from bke_operator.controllers.engine.operation import Again, Conclusion, GivenUp, step
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import kubelet
 from bke_operator.controllers.steps.host import facts
@@ -59,7 +60,23 @@ async def keep_evidence(work: Work) -> None:
         await work.attempt.progress.keep(evidence)
 
 
-@step(StepName.RESTART)
+async def _has_not_sent(work: Work) -> bool:
+    return not work.notes.reboot_sent
+
+
+@step(only_if=_has_not_sent)
+async def require_trouble(work: Work) -> Conclusion | None:
+    """End the repair if its Node has come back meanwhile: it may have Pods again."""
+    node, given = await work.live_node(), work.spec.repair
+    if not (node and node.ready):
+        return None
+    is_prepared = work.notes.drains or work.notes.interrupted or work.notes.step == "Restart"
+    if is_prepared and given and given.ailments(node.conditions):
+        return None
+    return Conclusion(Result.CANCELLED, f"It has come back before its {work.notes.step}.")
+
+
+@step(StepName.RESTART, needs=(require_trouble,))
 async def restart_services(work: Work) -> None:
     """Restart containerd and the kubelet."""
     await (await work.host()).restart_services()

@@ -12,7 +12,7 @@ from bke_operator.controllers.steps import kubelet, waiting
 from bke_operator.controllers.steps.host import await_idle_host, facts
 from bke_operator.controllers.steps.taking_out import drain
 
-_SILENT_SECONDS = 60  # after which a host that still answers has not got the command
+_SILENT_SECONDS = 60  # after which a host that still answers may not have got the command
 _SENDS = 3
 
 
@@ -47,7 +47,8 @@ async def reboot_host(work: Work) -> Again | None:
         if failure.reason is not Reason.HOST_BUSY:
             raise
         work.forget(facts)
-        await work.retract(reboot_sent=False)
+        was_sent_before = work.notes.cut_short  # and may yet take effect
+        await (work.note if was_sent_before else work.retract)(reboot_sent=False)
         return Again()
     return Again(pause=0, shown=StepName.BOOT)
 
@@ -75,20 +76,13 @@ async def _await_boot(work: Work) -> Again | None:
         try:
             if await work.once(_boot_id) != before:
                 return None
-            if work.waited > _SILENT_SECONDS:
-                await _send_again(work)
+            if work.waited > _SILENT_SECONDS and (sends := work.notes.cut_short + 1) < _SENDS:
+                work.forget(facts)
+                await work.note(reboot_sent=False, cut_short=sends)
             pause = 3
         except Failure as failure:
             pause = await _pause_after(work, failure)
     return Again("", waiting.BOOT_SECONDS, waiting.not_back(), pause, StepName.BOOT)
-
-
-async def _send_again(work: Work) -> None:
-    if (sends := work.notes.cut_short + 1) >= _SENDS:
-        message = f"The host has not rebooted after {sends} commands. Look at its console."
-        raise Failure(Reason.REBOOT_FAILED, message)
-    work.forget(facts)
-    await work.retract(reboot_sent=False, cut_short=sends)
 
 
 async def _pause_after(work: Work, failure: Failure) -> int:

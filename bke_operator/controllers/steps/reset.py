@@ -50,7 +50,8 @@ async def run_pre_reset_hooks(work: Work) -> None:
 @step(StepName.RESET)
 async def reset_host(work: Work) -> None:
     """Undo all that we did to the host; or tell its pool that it is left unclean."""
-    await _require_still_deleted(work)
+    work.forget(_require_still_deleted)
+    await work.once(_require_still_deleted)
     if await _is_marked(work):
         await work.commit(resets=True)
         await (await work.host()).reset()
@@ -63,6 +64,7 @@ async def reset_host(work: Work) -> None:
 async def delete_node(work: Work) -> None:
     """Revoke the worker's tokens, and delete its Node."""
     client = work.workload.client
+    await work.once(_require_still_deleted)
     await surge.scale_back(work)
     await revoke_token(work.attempt)
     if work.seen.node.record.host.direct:

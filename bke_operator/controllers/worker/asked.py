@@ -1,36 +1,16 @@
 """What people have asked of a worker, by a BKERollout or by an annotation."""
 
 from bke_operator.api import names
-from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Purpose
 from bke_operator.api.rollout import BKERollout
-from bke_operator.api.selectors import matches
 from bke_operator.controllers.worker.observation import Observation
-from bke_operator.provisioners.plan import given_labels
 
 ANNOTATIONS = {
     Purpose.UPDATE: names.UPDATE,
     Purpose.REBOOT: names.REBOOT,
     Purpose.PATCH: names.PATCH,
 }
-
-
-def selects(rollout: BKERollout, node: BKENode, cluster: BKECluster | None) -> bool:
-    """Tell whether a rollout is for this worker.
-
-    A request is never for a BKENode that was created after it. That also keeps it from one that
-    has been restored since, whose record may be from before its turn.
-    """
-    workers = rollout.spec.workers
-    if rollout.record.automatic:
-        return True
-    if (node.metadata.creation_timestamp or "") > (rollout.metadata.creation_timestamp or ""):
-        return False
-    if workers.selector and cluster:
-        labels = node.metadata.labels | given_labels(node, cluster.spec)
-        return matches(workers.selector.dump(), labels)
-    return workers.all or node.key.name in rollout.named
 
 
 def unanswered(seen: Observation, purpose: Purpose) -> list[BKERollout]:
@@ -43,7 +23,7 @@ def unanswered(seen: Observation, purpose: Purpose) -> list[BKERollout]:
         and not (rollout.record.automatic or rollout.is_withdrawn)
         and rollout.id not in node.record.verdicts
         and node.key.name not in rollout.spec.skip
-        and selects(rollout, node, seen.cluster)
+        and rollout.is_for(node)
     ]
 
 

@@ -9,7 +9,7 @@ from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.kube.client import ApiError
-from tests.support import memory_hosts
+from tests.support import advice, memory_hosts
 from tests.support.memory import clock
 from tests.support.world import NEW, OLD, PINNED, boots, simulated, world_of
 
@@ -208,11 +208,13 @@ async def test_a_request_that_has_waited_long_for_a_dead_host_does_not_run_by_it
     world.set_dead("c")
     await world.until(lambda: world.state("c") == "NotReady")
     world.change("a", {names.REBOOT: ""})
-    await asyncio.sleep(8 * 3600)
+    await asyncio.sleep(2 * 3600)
     world.set_dead("c", False)
     await asyncio.sleep(900)
+    world.ask_all(names.RETRY)  # which is meant for something else
+    await asyncio.sleep(60)
     assert not boots(world)
-    world.ask_all(names.RETRY)
+    advice.follow(world, world.rollouts()[0]["status"]["message"], "retry")
     await world.until(lambda: boots(world) == {"a": 1}, 30)
 
 
@@ -223,8 +225,8 @@ async def test_a_request_that_a_failed_change_has_stopped_waits_for_a_person():
     for name in "abc":
         world.change(name, {names.PENDING_PATCHES: "openssl"})
     world.ask_all(names.PATCH)
-    await asyncio.sleep(8 * 3600)
+    await asyncio.sleep(2 * 3600)
     assert not world.machines["b"].changes
     world.machines["a"].broken_package = False
-    world.change("a", {names.RETRY: ""})
+    advice.follow(world, world.rollouts()[0]["status"]["message"], "retry")
     await world.until(lambda: world.history("c", "Patch") == ["Succeeded"], 200)

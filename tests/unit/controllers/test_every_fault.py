@@ -323,7 +323,7 @@ class Play:
         await asyncio.sleep(300)
         while not self._is_over():
             assert clock() < 4000, (world.status("a"), world.record("a"), world.rollouts())
-            said = [world.message("a"), *(e["status"]["message"] for e in world.rollouts())]
+            said = [*(e["status"]["message"] for e in world.rollouts()), world.message("a")]
             if not (self.case.fails and any(each.cause for each in world.record("a").stops)):
                 advice.follow(world, " ".join(said), "retry")
             await asyncio.sleep(100)

@@ -242,3 +242,62 @@ async def test_an_upgrade_that_is_cut_short_as_it_ends_is_not_undone(monkeypatch
     await world.until(lambda: world.history("a", "Upgrade"))
     assert (world.history("a", "Upgrade"), world.versions()) == (["Succeeded"], [NEW])
     assert all(kept) and len(world.machines["a"].changes) == 1
+
+
+@simulated
+async def test_a_repair_does_not_reboot_a_worker_that_has_come_back_meanwhile():
+    world = await world_of(*"abc", repair={"steps": ["Reboot"], "afterSeconds": 60})
+    await world.deploy("db", 1, spec=PINNED)
+    world.machines["a"].busy = "dpkg (PID 7)"
+    world.set_ready("a", False)
+    await world.until(lambda: "dpkg" in world.message("a"))
+    world.set_ready("a", True)
+    await asyncio.sleep(600)
+    world.machines["a"].busy = ""
+    await asyncio.sleep(600)
+    assert (boots(world), world.history("a", "Repair")) == ({}, ["Cancelled"])
+
+
+@simulated
+async def test_a_patch_that_times_out_stays_cordoned_while_it_runs_and_then_goes_on(monkeypatch):
+    async def outlasts_its_limit(host, changes):
+        monkeypatch.undo()
+        world.machines["a"].busy = "apt-get (PID 7)"
+        raise Failure(Reason.TIMED_OUT, "The installation did not end in time.")
+
+    world = await world_of("a")
+    monkeypatch.setattr(memory_hosts._Host, "apply", outlasts_its_limit)
+    world.change("a", {names.PENDING_PATCHES: "linux-image", names.PATCH: ""})
+    await asyncio.sleep(600)
+    assert world.cordoned() and "apt-get" in world.message("a")
+    world.machines["a"].busy = ""
+    await world.until(lambda: world.history("a", "Patch"))
+    assert (world.history("a", "Patch"), boots(world)) == (["Succeeded"], {"a": 1})
+
+
+@pytest.mark.parametrize("seconds", [240, 1100])
+@simulated
+async def test_a_host_that_is_slow_to_reboot_is_waited_for_out_of_service(seconds, monkeypatch):
+    async def takes_long(host):
+        sent.append(asyncio.get_running_loop().call_later(seconds, world.boot, "a"))
+
+    world, sent = await world_of("a"), []
+    monkeypatch.setattr(memory_hosts._Host, "reboot", takes_long)
+    world.change("a", {names.PENDING_PATCHES: "linux-image", names.PATCH: ""})
+    await asyncio.sleep(seconds)
+    assert world.cordoned() and len(sent) == 3
+    await world.until(lambda: world.history("a", "Patch"))
+    assert world.history("a", "Patch") == ["Succeeded"]
+
+
+@simulated
+async def test_a_worker_that_dies_just_after_its_upgrade_is_no_success():
+    world = await world_of("a", "b")
+    await world.deploy("web", 2)
+    world.set_version(NEW)
+    await world.until(lambda: world.purpose("a") and world.record("a").disruption.stage == "Verify")
+    world.set_dead("a")
+    await asyncio.sleep(600)
+    assert not world.events("WorkerUpgraded") and world.versions() == [NEW, OLD]
+    world.set_dead("a", False)
+    await world.until(lambda: world.phases() == ["Succeeded"])

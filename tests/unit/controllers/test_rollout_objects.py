@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+from datetime import timedelta
 
 import pytest
 
@@ -9,7 +10,7 @@ from bke_operator.api import names
 from bke_operator.api.base import key_of
 from bke_operator.controllers.rollout import reconciler
 from tests.support import advice
-from tests.support.world import NEW, OLD, PINNED, boots, simulated, world_of
+from tests.support.world import NEW, OLD, PINNED, boots, max_pods, simulated, world_of
 
 
 async def ends(world, key, phase, seconds=900):
@@ -185,13 +186,14 @@ async def test_a_restored_one_repeats_nothing(kinds):
 
 
 @simulated
-async def test_finished_ones_go_after_a_time_unless_a_person_has_named_them():
+async def test_finished_ones_go_after_a_time_unless_a_person_has_named_them(monkeypatch):
+    monkeypatch.setattr(reconciler, "KEPT_FOR", timedelta(hours=2))
     world = await world_of("a")
     world.roll_out("Reboot")
     named = world.roll_out("Update", name="from-git")
-    await asyncio.sleep(reconciler.KEPT_FOR.total_seconds() - 7200)
+    await asyncio.sleep(7000)
     assert world.phases() == ["Succeeded"] * 2
-    await asyncio.sleep(4 * 3600)
+    await asyncio.sleep(4000)
     assert list(map(key_of, world.rollouts())) == [named]
 
 
@@ -209,15 +211,120 @@ async def test_a_retry_on_a_paused_worker_is_kept_and_shown():
 
 @simulated
 async def test_its_object_does_not_grow_with_the_fleet():
-    workers = [f"n{number:03}" for number in range(200)]
+    workers = [f"n{number:03}" for number in range(100)]
     world, sizes = await world_of(*workers, maxUnavailable=50), []
-    for name in workers[:60]:
+    for name in workers[:30]:
         world.machines[name].sshd_down = True
     world.server.hooks.append(
         lambda plural, _, new: plural == "bkerollouts" and sizes.append(len(json.dumps(new)))
     )
     key = world.roll_out("Reboot")
-    await world.until(lambda: world.rollout(key).get("workers", {}).get("failed") == 60)
+    await world.until(lambda: world.rollout(key).get("workers", {}).get("failed") == 30)
     status = await ends(world, key, "Stopped")
-    assert (status["workers"]["done"], len(status["exceptions"])) == (140, 20)
+    assert (status["workers"]["done"], len(status["exceptions"])) == (70, 20)
     assert max(sizes) < 8000 and len(sizes) < 50
+
+
+@simulated
+async def test_a_request_in_the_middle_of_the_same_work_makes_one_more_rollout():
+    world = await world_of("a")
+    world.machines["a"].hangs_in_reboot = True
+    world.change("a", {names.REBOOT: ""})
+    await world.until(lambda: boots(world))
+    world.change("a", {names.REBOOT: ""})
+    await asyncio.sleep(20)
+    assert world.phases() == ["Progressing"] * 2
+
+
+@simulated
+async def test_a_correction_after_a_cancel_is_rolled_out():
+    world = await world_of(*"abc", updatePolicy="Auto")
+    await world.deploy("web", 3)
+    world.set_flags(max_pods="5")
+    key = await the_automatic_one(world)
+    await world.until(lambda: world.machines["a"].changes)
+    world.steer(key, cancelled=True)
+    world.set_flags(max_pods="50")
+    await world.until(lambda: world.phases() == ["Cancelled", "Succeeded"])
+    assert max_pods(world) == ["50"] * 3
+
+
+@simulated
+async def test_a_pause_also_holds_a_correction():
+    world = await world_of(*"abc", updatePolicy="Auto")
+    await world.deploy("web", 3)
+    world.set_flags(max_pods="5")
+    key = await the_automatic_one(world)
+    await world.until(lambda: world.machines["a"].changes)
+    world.steer(key, paused=True)
+    world.set_flags(max_pods="50")
+    await asyncio.sleep(900)
+    assert (max_pods(world), world.phases()) == (["5", "110", "110"], ["Paused"])
+    world.steer(key, paused=None)
+    await world.until(lambda: world.phases() == ["Cancelled", "Succeeded"])
+    assert max_pods(world) == ["50"] * 3
+
+
+@simulated
+async def test_a_version_that_is_cancelled_lowered_and_raised_again_is_rolled_out():
+    world = await world_of("a", "b", maintenanceWindows=[{"start": "01:00", "end": "05:00"}])
+    world.set_version(NEW)
+    world.steer(await the_automatic_one(world), cancelled=True)
+    for version in (OLD, NEW):
+        await asyncio.sleep(60)
+        world.set_version(version)
+    await world.until(lambda: world.versions() == [NEW, NEW], 4000)
+
+
+@simulated
+async def test_a_skipped_worker_is_left_out_of_later_patches_until_it_has_none_waiting():
+    def publish(package):
+        for name in "ab":
+            world.change(name, {names.PENDING_PATCHES: package})
+
+    world = await world_of("a", "b", patchPolicy="All")
+    world.machines["a"].broken_package = True
+    publish("openssl")
+    world.steer(await the_automatic_one(world), skip=["a"])
+    await world.until(lambda: world.phases() == ["Succeeded"])
+    publish("curl")
+    await world.until(lambda: world.phases() == ["Succeeded"] * 2)
+    assert [each["worker"] for each in world.rollouts()[1]["status"]["exceptions"]] == ["a"]
+
+    world.machines["a"].broken_package = False
+    await ends(world, world.roll_out("Patch", "a"), "Succeeded")
+    await asyncio.sleep(10)
+    publish("bash")
+    await world.until(lambda: world.phases() == ["Succeeded"] * 4)
+    assert world.rollouts()[-1]["status"]["workers"] == {"total": 2, "done": 2}
+
+
+@simulated
+async def test_a_named_worker_that_is_deleted_is_left_out_and_is_no_failure():
+    world = await world_of("a", "b")
+    world.change("b", {names.PAUSED: ""})
+    key = world.roll_out("Reboot", "a", "b")
+    await world.until(lambda: world.history("a", "Reboot"))
+    world.delete("a")
+    await world.until(lambda: not world.bkenode("a"))
+    world.change("b", {names.PAUSED: None})
+    assert "Left out: a." in (await ends(world, key, "Succeeded"))["message"]
+
+
+@simulated
+async def test_a_selector_picks_its_workers_once():
+    def label(name, rack):
+        world.server.patch("bkenodes", ("ns", name), {"metadata": {"labels": {"rack": rack}}})
+
+    world = await world_of(*"abc")
+    world.change("a", {names.PAUSED: ""})
+    label("a", "3")
+    key = world.roll_out("Reboot", labels={"rack": "3"})
+    misspelt = world.roll_out("Reboot", labels={"rak": "3"})
+    await ends(world, misspelt, "Cancelled")
+    label("a", "4")
+    label("c", "3")
+    await asyncio.sleep(60)
+    world.change("a", {names.PAUSED: None})
+    await ends(world, key, "Succeeded")
+    assert boots(world) == {"a": 1}

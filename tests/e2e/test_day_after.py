@@ -105,16 +105,22 @@ def test_a_worker_from_plain_kubeadm_is_adopted_without_a_restart_and_only_with_
         host.sh("test -x /usr/local/bin/kubelet; test ! -e /etc/kubernetes/kubelet.conf")
 
 
-def refuses_before_the_drain(fleet, host):
+def refuses_before_the_drain(fleet, host, *others):
+    for other in others:  # or they would go ahead of a host that is no longer ours
+        fleet.annotate(other.name, f"{names.PAUSED}=")
     host.sh("touch /etc/kubernetes/manifests/etcd.yaml")
     fleet.configure(kubernetesVersion=NEW)
-    fleet.reach(host.name, "UpgradeFailed", "[ControlPlane]")
+    fleet.reach(host.name, "Ready", "[ControlPlane]")
     host.sh("""
         mkdir /run/small; mount -t tmpfs -o size=512k small /run/small
         cp -a /var/lib/kubelet/*.* /var/lib/kubelet/pki /run/small
         mount --bind /run/small /var/lib/kubelet; rm /etc/kubernetes/manifests/etcd.yaml
     """)
+    fleet.annotate(host.name, f"{names.RETRY}=")
     fleet.reach(host.name, "UpgradeFailed", "no room for 1 MiB in /var/lib/kubelet")
+    for other in others:
+        fleet.annotate(other.name, f"{names.PAUSED}-")
+        fleet.reach(other.name, "Ready", f"it has failed on {host.name}")
     assert "DrainNode" not in dict(fleet.events())
     fleet.configure(kubernetesVersion=OLD)
     fleet.reach(host.name, "Ready")
@@ -140,7 +146,7 @@ def test_workers_roll_within_the_budget_past_a_broken_kubelet_a_kill_and_a_packa
     lab.upgrade(NEW[1:])
     until(lambda: fleet.reach_cluster("Ready")["kubernetesVersion"] == NEW)
     assert versions() == [OLD] * 4  # a control-plane upgrade alone starts nothing
-    refuses_before_the_drain(fleet, hosts[0])
+    refuses_before_the_drain(fleet, *hosts, packaged)
     lab.apply(deployment(fleet, "web", 3, pod_spec()), budget(fleet, "web", 2))
     until(lambda: len(ready_pods(fleet, "web")) == 3, 120)
 

@@ -5,7 +5,8 @@ import json
 import pytest
 import yaml
 
-from bke_operator.api import names
+from bke_operator.api import names, rollout
+from bke_operator.api.base import Key
 from bke_operator.manifests.webhooks import webhooks
 from tests.support import OPERATOR_USER, until
 from tests.support.admitting import changed
@@ -39,6 +40,10 @@ def test_each_webhook_path_reaches_its_handler(fake, fleet, api):
     api.try_out(fleet.object("BKECluster", "probe", names.API_VERSION))
     api.try_out(Pool(fleet, addresses(1), "probe").manifest)
     api.try_out(fleet.profile("probe"))
+    api.try_out(rollout.manifest(Key(fleet.name, fleet.name), "Reboot", rollout.Workers(all=True)))
+    fleet.kubectl(
+        "annotate", "bn/leaving", f"bc/{fleet.name}", f"{names.RETRY}=", "--dry-run=server"
+    )
     fleet.kubectl("scale", "bnp", pool.name, "--replicas=1", "--dry-run=server")
 
     assert list(map(served, paths)) == [count + 1 for count in before]

@@ -191,7 +191,7 @@ def test_a_drain_that_times_out_gives_the_worker_back_and_the_next_goes(fleet):
     until(reboot(fleet, "b"))
     assert "web-budget" in fleet.reach("a", "Ready", "did not end within 2 s")["message"]
     assert ready_pods(fleet, "web") == [pod] and not is_cordoned(fleet, "a") and not rebooted()
-    assert "dropped" in until(lambda: dict(fleet.events()).get("WorkerGivenBack"))
+    assert "rollout retry" in until(lambda: dict(fleet.events()).get("WorkerGivenBack"))
 
 
 def test_a_daemonsets_volume_is_not_waited_for_and_any_other_is(fleet, make_volume):

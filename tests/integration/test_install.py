@@ -165,7 +165,7 @@ def test_it_takes_the_webhooks_over_from_an_operator_that_ran_outside(lab):
     install(lab)
 
     hooks = [hook for found in lab.get(CONFIGURATIONS) for hook in found["webhooks"]]
-    assert [list(hook["clientConfig"]) for hook in hooks] == [["service"]] * 8
+    assert [list(hook["clientConfig"]) for hook in hooks] == [["service"]] * 11
 
 
 def test_its_pods_are_restricted_and_a_wait_says_why_they_do_not_run(lab):

@@ -142,7 +142,7 @@ def test_workers_that_are_ahead_of_a_lowered_version_show_and_an_update_takes_on
     until(lambda: upgraded(fleet) == "abc")
     fleet.configure(kubernetesVersion=fleet.old)
     assert "a, b, c" in fleet.reach_condition("WorkersUpToDate", "WorkersAhead")["message"]
-    fleet.reach("b", "Ready", f"take it back with {names.UPDATE}")
+    fleet.reach("b", "Ready", "take it back with `bke-operator update b")
     fleet.annotate("b", f"{names.UPDATE}=")
     fleet.kubectl("wait", "--for=condition=UpToDate", "bn/b", "--timeout=60s")
     assert (upgraded(fleet), fleet.status("b")["kubeletVersion"]) == ("ac", fleet.old)

@@ -127,7 +127,6 @@ class _Runner:
     async def _hold(self) -> Outcome:
         await self._progress.enter(None)
         await self._steps(self._operation.hold)
-        self._keeper.use_up(names.FORCE_DRAIN)
         await self._keeper.store()
         return Outcome()
 

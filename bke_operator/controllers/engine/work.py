@@ -118,6 +118,10 @@ class Work:
         """Note something that a crash may lose. It goes along with the next write."""
         self._keeper.defer(lambda record: record.with_disruption(**notes))
 
+    def use_force(self) -> None:
+        """Have the next write remove `force-drain`, which has now served."""
+        self._keeper.use_up(names.FORCE_DRAIN)
+
     async def flush(self) -> None:
         await self._keeper.store()
 

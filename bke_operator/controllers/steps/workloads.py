@@ -38,6 +38,8 @@ async def await_workloads(work: Work) -> Again | None:
         return again
     if (short := await _shortfalls(work)) and not _stops_waiting(work):
         return _waiting_for(work, short)
+    if short:
+        work.use_force()
     work.note_later(baseline=Baseline())
     return None
 

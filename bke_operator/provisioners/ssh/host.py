@@ -102,7 +102,11 @@ class RealHost:
             checks.heeded(found, plan),
             ownership.proven_name(facts, plan) == name,
             summary,
-            replace(state, problem=redaction.without(state.problem, plan.secret_files)),
+            replace(
+                state,
+                problem=redaction.without(state.problem, plan.secret_files),
+                pod_network=redaction.without(state.pod_network, plan.secret_files),
+            ),
             power.identity(facts.product_uuid or facts.machine_id, facts.macs),
             system=facts,
             installed=installed,

@@ -132,7 +132,7 @@ def test_a_fleet_in_the_middle_of_its_work_is_taken_over_with_the_old_rights(mak
 @pytest.mark.hosts
 def test_a_drain_a_patch_a_soak_and_a_stopped_change_are_all_taken_over(make_lab, tmp_path):
     source, lab = released.checkout(released.THIRD, tmp_path), make_lab(real_hosts=True)
-    hosts = failed, patching, canary, draining = [lab.host(number) for number in (1, 2, 3, 4)]
+    hosts = failed, patching, canary, waiting = [lab.host(number) for number in (1, 2, 3, 4)]
     lab.stop_operator()
     lab.kubectl("replace", "-f", "-", stdin=released.python(source, ITS_RIGHTS))
     released.start_operator(lab, source)
@@ -143,21 +143,22 @@ def test_a_drain_a_patch_a_soak_and_a_stopped_change_are_all_taken_over(make_lab
     ):
         patching.sh(f"{deb('editor', '1')} dpkg -i /srv/main/*.deb; touch /run/hold")
         patching.sh(deb("editor", "2", postinst=SLOW))
-        lab.apply(*map(soaking.bkenode, (canary, draining)))
+        lab.apply(*map(soaking.bkenode, (canary, waiting)))
         stopped.join(failed, patching)
         soaking.reach_cluster("Ready")
+        lab.apply(soaking.profile("motd", files=[{"path": "/etc/motd", "content": "Hello."}]))
         bad = {"name": "bad", "check": "false", "apply": "echo >>/tried; false"}
         lab.apply(stopped.profile("bad", scripts=[bad]))
-        lab.apply(soaking.profile("motd", files=[{"path": "/motd", "content": "Hello."}]))
-        lab.apply(deployment(soaking, "web", 1, pod_spec(draining.name)), budget(soaking, "web", 1))
         stopped.reach(patching.name, "Ready", f"it has failed on {failed.name}")
         stopped.reach(failed.name, "UpdateFailed", "no other worker")
+        stopped.patch_cluster(maxUnavailable=2)
+        lab.apply(deployment(stopped, "web", 1, pod_spec(failed.name)), budget(stopped, "web", 1))
+        [pod] = until(lambda: ready_pods(stopped, "web"), 120)
         stopped.annotate(patching.name, f"{names.PATCH}=")
-        soaks = soaking.reach(draining.name, "Ready", "soaks until")["message"]
-        [pod] = until(lambda: ready_pods(soaking, "web"), 120)
-        soaking.annotate(draining.name, f"{names.REBOOT}=")
-        soaking.reach(draining.name, "Rebooting", "web-budget")
         until(lambda: not patching.sh("test -e /run/installing", check=False).returncode, 120)
+        stopped.annotate(failed.name, f"{names.REBOOT}=")
+        stopped.reach(failed.name, "Rebooting", "web-budget")
+        soaks = soaking.reach(waiting.name, "Ready", "soaks until")["message"]
         assert (
             '"format":3' in stopped.get(failed.name)["metadata"]["annotations"][names.NODE_RECORD]
         )
@@ -168,20 +169,22 @@ def test_a_drain_a_patch_a_soak_and_a_stopped_change_are_all_taken_over(make_lab
             return sorted((each["operation"], each["phase"]) for each in found["rollouts"])
 
         lab.restart_operator(kill=True)
-        soaking.reach(draining.name, "Rebooting", "To go on regardless, run")
-        assert soaking.node(draining.name)["spec"]["unschedulable"]
-        assert stopped.node(patching.name)["spec"]["unschedulable"]
+        stopped.reach(failed.name, "Rebooting", "To go on regardless, run")
+        assert all(stopped.node(host.name)["spec"]["unschedulable"] for host in hosts[:2])
         patching.sh("rm /run/hold")
-        until(lambda: phases(stopped) == [("Patch", "Succeeded"), ("Update", "Stopped")])
+        until(lambda: ("Patch", "Succeeded") in phases(stopped))
         assert stopped.history(patching.name, "Patch")[0]["packages"] == ["editor 1 -> 2"]
         assert patching.sh("cat /installed").stdout == "done\n"
+
+        lab.cli("cancel", failed.name)
+        ended = [("Patch", "Succeeded"), ("Reboot", "Cancelled"), ("Update", "Stopped")]
+        until(lambda: phases(stopped) == ended)
         stopped.reach(patching.name, "Ready", f"it has failed on {failed.name}")
         assert [host.sh("cat /tried", check=False).stdout for host in hosts[:2]] == ["\n", ""]
+        assert ready_pods(stopped, "web")[0]["metadata"]["uid"] == pod["metadata"]["uid"]
 
-        lab.cli("cancel", draining.name)
-        soaking.reach(draining.name, "Ready", re.search(r"soaks until \S+", soaks)[0])
-        assert ready_pods(soaking, "web")[0]["metadata"]["uid"] == pod["metadata"]["uid"]
+        soaking.reach(waiting.name, "Ready", re.search(r"soaks until \S+", soaks)[0], timeout=5)
         soaking.patch_cluster(rollout=None)
-        until(lambda: phases(soaking) == [("Reboot", "Cancelled"), ("Update", "Succeeded")])
+        until(lambda: phases(soaking) == [("Update", "Succeeded")])
         assert list(map(kubelet_pid, hosts)) == pids
     lab.shut_down()

@@ -175,6 +175,7 @@ def test_a_plan_shows_the_workers_that_would_go_and_those_that_would_be_adopted(
     def steps(*objects):
         (tmp_path / "all.yaml").write_text("\n---\n".join(map(json.dumps, objects)))
         done = cli(fleet, "plan", "-f", tmp_path, "-o", "json")
+        assert done.returncode != 1, done.stderr
         [plan] = json.loads(done.stdout)["clusters"]
         assert done.returncode == (2 if plan["steps"] else 0)
         return [(each["worker"], each["operation"]) for each in plan["steps"]]
@@ -191,4 +192,4 @@ def test_a_plan_shows_the_workers_that_would_go_and_those_that_would_be_adopted(
     assert steps(a, sized(1)) == [("b", "Remove")]
     assert steps(a, b, sized(0)) == steps(a, b) == [(pool.bkenode(ip), "Remove")]
     assert [operation for _, operation in steps(a, b, sized(2))] == ["Join"]
-    assert steps(a, b, sized(1), fleet.bkenode("c", adopt=True)) == [("c", "Adopt")]
+    assert steps(a, b, sized(1), fleet.bkenode("c", adopt=True, password="pw")) == [("c", "Adopt")]

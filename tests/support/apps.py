@@ -205,7 +205,10 @@ class Apps:
             self._server.delete("pods", key_of(pod), at_once=True)
         elif not node_is_ready(node):
             if _repels(node, pod, "NoExecute"):
-                self._server.delete("pods", key_of(pod))
+                is_fenced = any("out-of-service" in t["key"] for t in node["spec"]["taints"])
+                self._server.delete("pods", key_of(pod), at_once=is_fenced)
+                if is_fenced:
+                    return
             self._starts.pop(uid, None)
             self._patch(pod, status={"conditions": [{"type": "Ready", "status": "False"}]})
         elif "deletionTimestamp" in pod["metadata"]:

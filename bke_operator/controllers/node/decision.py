@@ -6,9 +6,10 @@ from enum import Enum, auto
 
 from bke_operator.api import names
 from bke_operator.api.node import LastFailure
-from bke_operator.api.record import Disruption, Purpose, Stage
+from bke_operator.api.record import Delay, Disruption, Purpose, Stage
 from bke_operator.api.states import Reason, State, StepName
 from bke_operator.controllers.disruption.budget import FOR_TURN, in_turn
+from bke_operator.controllers.engine.operation import DELAY
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import DRY_RUN, PAUSED, Wait
@@ -114,7 +115,7 @@ def _deletion(seen: Observation) -> Decision:
     if disruption and (unfinished := _unfinished(seen, disruption)):
         return unfinished
     delay = next((each for each in demand.delays(seen) if each.purpose is Purpose.REMOVE), None)
-    if delay and _serves(seen):
+    if delay and (_serves(seen) or _was_down_already(seen, delay)):
         return Decision(Action.WAIT, Wait(FOR_TURN, delay.cause))
     in_line = next((each for each in demand.wanted(seen) if each.purpose is Purpose.REMOVE), None)
     if seen.ours and in_line:
@@ -136,6 +137,13 @@ def _unfinished(seen: Observation, disruption: Disruption) -> Decision | None:
 def _serves(seen: Observation) -> bool:
     abandoned = seen.node.metadata.flag(names.ABANDON_HOST)
     return bool(seen.joined and seen.joined.ready and not abandoned)
+
+
+def _was_down_already(seen: Observation, delay: Delay) -> bool:
+    """Tell that nothing has changed for a dead worker since it was given back."""
+    if seen.node.metadata.flag(names.ABANDON_HOST) or not (seen.joined and delay.until):
+        return False
+    return not seen.joined.may_serve(delay.until - DELAY, delay.until - DELAY)
 
 
 def _membership(seen: Observation) -> Decision:

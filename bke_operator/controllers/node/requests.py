@@ -95,7 +95,9 @@ def _without_failure(seen: Observation, record: Record, purpose: Purpose) -> Rec
     """Forget that this has failed. If it can, a worker that has stopped a change tries it first."""
     if stop := record.stop(purpose):
         is_due = purpose in demand.due(seen) or asked.is_requested(seen, purpose)
-        goes_first = is_due and seen.is_in_play
+        goes_first = (
+            is_due and seen.is_in_play and names.PAUSED not in seen.node.metadata.annotations
+        )
         record = record.with_stop(purpose, replace(stop, cause="") if goes_first else None)
     if any(each.purpose is purpose for each in record.delays):
         record = record.with_delay(purpose, None)

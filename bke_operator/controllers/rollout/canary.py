@@ -34,13 +34,19 @@ def derive(
         if due:
             old = old or CanaryStatus(operation=purpose, inputs=inputs, since=timestamp(now))
             yield old if old.has_soaked(timestamp(now)) else _advanced(old, spec, ledger, due, now)
-        elif old and any(each.spec.paused or each.record.stopped for each in own):
+        elif old and any(_goes_on_later(each, old, now) for each in own):
             yield old if old.has_soaked(timestamp(now)) else _advanced(old, spec, ledger, due, now)
         elif old and purpose is Purpose.PATCH and cluster.spec.patch_policy != "Never":
             # The other hosts find the same updates only at their own next checks.
             soaking = _advanced(old, spec, ledger, due, now)
             if soaking.soak_until > timestamp(now):
                 yield soaking
+
+
+def _goes_on_later(rollout: BKERollout, canary: CanaryStatus, now: datetime) -> bool:
+    """Tell a rollout that needs this canary, though none of its workers stands in line now."""
+    is_held = rollout.spec.paused or rollout.record.stopped
+    return bool(is_held or (canary.done and not canary.has_soaked(timestamp(now))))
 
 
 def _came_after(rollout: BKERollout, canary: CanaryStatus) -> bool:

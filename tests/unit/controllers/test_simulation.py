@@ -20,7 +20,7 @@ from tests.support.world import NEW, OLD, World
 RUNS, BATCH = 1000, 50
 # The longest between the last check of the budget and the cordon: a few requests.
 BLIND_SECONDS = 0.25
-QUIET_SECONDS = 40
+QUIET_SECONDS = 150  # longer than the longest pause between two attempts
 ENDED = ("Succeeded", "Cancelled")
 TAINT = {"key": "dedicated", "effect": "NoExecute"}
 BMC = {"redfish": {"url": "https://bmc.invalid"}}
@@ -269,7 +269,7 @@ class Run:
 
     async def _check_harm(self) -> None:
         world, lost = self.world, list(self.world.apps.lost)
-        await asyncio.sleep(1300)  # in which a worker that was given back has two more turns
+        await asyncio.sleep(700)  # in which a worker that was given back has another turn
         again = world.apps.lost[len(lost) :]
         assert not {*again} & {*lost}, "a worker is harmed again and again"
         rejecting = {node for cause, node in world.apps.lost if cause == "rejected"}
@@ -306,16 +306,8 @@ class Run:
         def nodes() -> list:
             return [n["metadata"]["resourceVersion"] for n in self.world.server.all("nodes")]
 
-        def waits_out_a_reboot() -> bool:
-            steps = {
-                self.world.status(name).get("step")
-                for name in self._left()
-                if name not in self.down
-            }
-            return bool(steps & {"Reboot", "WaitForBoot"})
-
         before = None
-        while before != (before := nodes()) or waits_out_a_reboot():
+        while before != (before := nodes()):
             assert clock() < 3600, "the Nodes keep changing"
             await asyncio.sleep(QUIET_SECONDS)
 

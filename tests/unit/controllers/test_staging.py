@@ -249,3 +249,13 @@ async def test_the_history_keeps_the_last_twenty_and_outlasts_a_kill():
     world.server.patch("bkenodes", Key("ns", "a"), {"metadata": {"labels": {"x": "y"}}})
     await asyncio.sleep(10)
     assert history(world, "a") == [("Reboot", "Requested", "Succeeded")] * 20
+
+
+@simulated
+async def test_a_soak_outlasts_other_work_on_the_last_worker_that_waits_for_it():
+    world = await world_of("a", "b", rollout={"canary": {"soakSeconds": 3600}})
+    world.set_version(NEW)
+    await world.until(lambda: "soaks until" in world.message("b"))
+    world.change("b", {names.REBOOT: ""})
+    await asyncio.sleep(3000)
+    assert boots(world) == {"b": 1} and "soaks until" in world.message("b")

@@ -330,6 +330,18 @@ class ClusterSpec(OpenModel):
             "versions": fingerprint(*versions),
         }
 
+    @cached_property
+    def for_hosts(self) -> str:
+        """A digest of all that reaches a host, at a join or later."""
+        cluster = self.settings
+        return names.digest(
+            (cluster.kubernetes_version, cluster.containerd_version, cluster.container_runtime),
+            (cluster.http_repo, cluster.image_repo, cluster.kubelet, self.control_plane_endpoint),
+            (self.artifacts, self.proxy, self.registries, self.containerd, self.kwok.capacity),
+            (self.hooks.pre_join, self.hooks.post_join, self.user_system_scripts),
+            (self.join_method, self.kubelet_config_ref, cluster.networking),
+        )
+
     def may_be_unavailable(self, workers: int) -> int:
         return max(1, int(amount(self.max_unavailable, workers) or 1))
 

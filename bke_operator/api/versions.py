@@ -1,6 +1,7 @@
 """Release numbers, and Kubernetes' rules on how far they may differ."""
 
 import re
+from functools import lru_cache
 from typing import NamedTuple, Self
 
 PATTERN = r"^v?(\d+)\.(\d+)\.(\d+)([-+][0-9A-Za-z.+-]+)?$"
@@ -45,6 +46,7 @@ def is_version(text: str) -> bool:
     return len(text) <= 128 and bool(re.fullmatch(PATTERN, text))
 
 
+@lru_cache(maxsize=256)  # a fleet has few versions
 def is_below(version: str, other: str) -> bool:
     """False unless both are versions."""
     comparable = version != other and is_version(version) and is_version(other)

@@ -40,12 +40,16 @@ class Keeper:
         self._deferred: list[Change] = []
         self._spent: set[str] = set()
         self._untold: Conclusion | None = None
+        self._view: tuple[Record | None, Record] = None, Record()  # as stored, and as deferred
         self._has_begun = bool(self.disruption)
 
     @property
     def record(self) -> Record:
         """The worker's record, with all that is deferred."""
-        return self._with_deferred(self._handle.record)
+        stored = self._handle.record
+        if stored is not self._view[0]:
+            self._view = stored, self._with_deferred(stored)
+        return self._view[1]
 
     @property
     def disruption(self) -> Disruption | None:
@@ -57,6 +61,7 @@ class Keeper:
 
     def defer(self, change: Change) -> None:
         self._deferred.append(change)
+        self._view = None, Record()
 
     def use_up(self, *annotations: str) -> None:
         """Have the next write remove these ways out, since each serves one occasion.
@@ -85,7 +90,7 @@ class Keeper:
             return record
 
         self._has_begun = bool(self._own(await self._handle.change(whole, dict.fromkeys(spent))))
-        self._deferred, self._spent = [], set()
+        self._deferred, self._spent, self._view = [], set(), (None, Record())
         if conclusion := self._untold:
             self._untold = None
             self.tell(conclusion)

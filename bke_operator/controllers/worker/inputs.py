@@ -2,7 +2,6 @@
 
 from bke_operator import sealing
 from bke_operator.api import names
-from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.node import LastFailure
 from bke_operator.api.states import Reason, Retry, State
 from bke_operator.controllers.worker.observation import Observation
@@ -45,7 +44,7 @@ def of_work(seen: Observation) -> str:
         node.spec.model_dump_json(exclude={"password", "labels"}),
         [node.metadata.annotations.get(name) for name in _FAULTS],
         cluster and (cluster.metadata.uid, cluster.metadata.deletion_timestamp),
-        cluster and _settings(cluster.spec, node.deleting),
+        cluster and (cluster.spec.hooks.pre_reset if node.deleting else cluster.spec.for_hosts),
         node.deleting or seen.declared.digest,
     )
 
@@ -54,17 +53,3 @@ def _credentials(seen: Observation) -> tuple[object, ...]:
     node = seen.node
     abandoned = node.metadata.flag(names.ABANDON_HOST)
     return sealing.binding(node), sealing.serial(node.spec.password), seen.credentials, abandoned
-
-
-def _settings(spec: ClusterSpec, removing: bool) -> tuple[object, ...]:
-    """Return those that reach a host."""
-    if removing:
-        return spec.hooks.pre_reset
-    cluster = spec.settings
-    return (
-        (cluster.kubernetes_version, cluster.containerd_version, cluster.container_runtime),
-        (cluster.http_repo, cluster.image_repo, cluster.kubelet, spec.control_plane_endpoint),
-        (spec.artifacts, spec.proxy, spec.registries, spec.containerd, spec.kwok.capacity),
-        (spec.hooks.pre_join, spec.hooks.post_join, spec.user_system_scripts),
-        (spec.join_method, spec.kubelet_config_ref, cluster.networking),
-    )

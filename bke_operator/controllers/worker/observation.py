@@ -44,18 +44,18 @@ class Observation:
     def with_status(self, status: NodeStatus) -> "Observation":
         return replace(self, node=self.node.model_copy(update={"status": status}))
 
-    @property
+    @cached_property
     def owner(self) -> str:
         return names.owner_id(self.info.uid, *self.node.key) if self.info else ""
 
-    @property
+    @cached_property
     def ours(self) -> Node | None:
         """The Node, if both it and the BKENode say that they belong together."""
         found = self.found
         pinned = found and found.name == self.node.pin(names.PIN_NODE)
         return found if found and pinned and found.owner == self.owner else None
 
-    @property
+    @cached_property
     def joined(self) -> Node | None:
         return self.ours if self.node.record.joined else None
 
@@ -99,7 +99,7 @@ class Observation:
         before = self.node.record.host.version
         return bool(self.version) and (not before or is_below(before, self.version))
 
-    @property
+    @cached_property
     def is_behind(self) -> bool:
         return bool((node := self.joined) and is_below(node.kubelet_version, self.version))
 
@@ -177,7 +177,7 @@ class Observation:
     def awaits_take_over(self) -> bool:
         return TAKEN_OVER in self.host_settings and TAKEN_OVER not in self.node.record.host.applied
 
-    @property
+    @cached_property
     def host_settings(self) -> dict[str, str]:
         return host_settings(self.node, self.cluster.spec, self.declared) if self.cluster else {}
 

@@ -306,8 +306,13 @@ class Run:
         def nodes() -> list:
             return [n["metadata"]["resourceVersion"] for n in self.world.server.all("nodes")]
 
+        def waits_for_a_boot(name: str) -> bool:
+            disruption = self.world.bkenode(name) and self.world.record(name).disruption
+            is_sent = disruption and disruption.reboot_sent and disruption.stage == "Change"
+            return bool(is_sent and "lastFailure" not in self.world.status(name))
+
         before = None
-        while before != (before := nodes()):
+        while before != (before := nodes()) or any(map(waits_for_a_boot, self._left())):
             assert clock() < 3600, "the Nodes keep changing"
             await asyncio.sleep(QUIET_SECONDS)
 

@@ -7,8 +7,8 @@ from bke_operator.api.base import Key
 _LASTING = "--field-manager=flux-client-side-apply"
 
 
-def retry(key: Key, kind: str = "bn") -> str:
-    return _annotate(kind, key, f"{names.RETRY}=")
+def retry(key: Key, kind: str = "bn", only: str = "") -> str:
+    return _annotate(kind, key, f"{names.RETRY}={only}")
 
 
 def force_drain(worker: Key) -> str:

@@ -9,7 +9,8 @@ from bke_operator.admission import field_rules, staging_rules
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import upkeep, versions
 from bke_operator.api.base import SecretRef
-from bke_operator.api.cluster import AuthSecretRef, ClusterSpec, TlsSecretRef
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.cluster_config import AuthSecretRef, TlsSecretRef
 
 _SETTINGS = "spec.clusterConfig.cluster"
 _RUNTIME_PARAMS = ("data-root", "cgroupDriver", "insecure-registries")

@@ -34,6 +34,7 @@ def profile(fleet, **changes):
         "packages": ["tool"],
         "files": [
             {"path": "/etc/motd", "content": "it's $(ours)\n", "restart": ["reader"]},
+            {"path": "/at-the-top", "content": "x"},
             {"path": "/etc/agent/token", "secretKeyRef": {"name": "agent", "key": "token"}},
         ],
         "scripts": [{"name": "flash", "check": "test -e /flashed\r\n", "apply": "touch /flashed"}],

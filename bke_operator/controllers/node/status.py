@@ -16,7 +16,7 @@ from bke_operator.controllers.node.remarks import remarks
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import Wait
-from bke_operator.controllers.worker import conditions, inputs
+from bke_operator.controllers.worker import conditions, inputs, probing
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.backoff import backoff
 from bke_operator.workload.nodes import Node
@@ -73,7 +73,7 @@ def with_failure(seen: Observation, failure: Failure, during: State, step: StepN
         during=during,
         step=step,
         reason=failure.reason,
-        message=str(failure)[:4000],
+        message=probing.with_way_on(seen, failure, 4000),
         inputs=inputs.of_failure(seen, retry, during),
         next_try=timestamp(seen.now + delay) if retry is Retry.BACK_OFF else "",
     )

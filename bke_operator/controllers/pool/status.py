@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 
-from bke_operator.api import names
+from bke_operator import remedies
 from bke_operator.api.base import Condition, condition, stamp
 from bke_operator.api.pool import PoolStatus, SetAside
 from bke_operator.controllers.pool.choice import Choice, Member, PoolObservation, is_stopped
@@ -53,7 +53,7 @@ def _shortage(seen: PoolObservation, choice: Choice, lacking: int) -> tuple[str,
         return "LoginsRejected", (
             f"No further host is tried, since {listed(choice.record.rejected)} rejected the login "
             "in a row. Correct the credentials, take those hosts out of spec.addresses, or "
-            f"annotate this pool with {names.RETRY}."
+            f"run {remedies.retry(seen.pool.key, 'bnp')}."
         )
     if seen.withheld.difference(seen.taken):
         return "KeyRequired", (
@@ -90,7 +90,7 @@ def _set_aside(seen: PoolObservation, choice: Choice) -> Iterator[SetAside]:
         if failure := member.join_failure:
             words[member.ip, failure.reason] = failure.message[:500]
     for ip in choice.record.unclean:
-        remedy = f"Clean or reinstall it, then annotate this pool with {names.RETRY}={ip}."
+        remedy = f"Clean or reinstall it, then run {remedies.retry(seen.pool.key, 'bnp', ip)}."
         yield SetAside(ip=ip, reason="Unclean", message=f"Its reset did not succeed. {remedy}")
     for ip, reason in sorted(choice.record.reasons.items()):
         yield SetAside(ip=ip, reason=reason, message=words.get((ip, reason), ""))

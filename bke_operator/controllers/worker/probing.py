@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 
-from bke_operator import sealing
+from bke_operator import remedies, sealing
 from bke_operator.api import names
 from bke_operator.api.base import timestamp
 from bke_operator.api.errors import Failure
@@ -71,7 +71,15 @@ def described(seen: Observation, changes: Changes) -> HostStatus:
 
 
 def failed(seen: Observation, failure: Failure, now: datetime) -> HostStatus:
-    return stamped(replace(seen, now=now), failure=failure.reason, problem=str(failure)[:1500])
+    problem = with_way_on(seen, failure, 1500)
+    return stamped(replace(seen, now=now), failure=failure.reason, problem=problem)
+
+
+def with_way_on(seen: Observation, failure: Failure, length: int) -> str:
+    """Return a failure's message. A rejected login is not repeated, so it says how to do that."""
+    if failure.reason.retry is not Retry.NEW_CREDENTIALS:
+        return str(failure)[:length]
+    return f"{str(failure)[:length]} To try the same again, run {remedies.retry(seen.node.key)}."
 
 
 def stamped(seen: Observation, **found: object) -> HostStatus:

@@ -4,7 +4,8 @@ import tomllib
 
 import pytest
 
-from bke_operator.api.cluster import ClusterSpec, Repo
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.cluster_config import Repo
 from bke_operator.api.errors import Failure
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.ssh import pause

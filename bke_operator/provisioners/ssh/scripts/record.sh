@@ -76,8 +76,8 @@ notes() { sed -n "s/^$1 //p" "$state/journal"; }
 mount_points() { cut -d ' ' -f 5 /proc/self/mountinfo; }
 
 make_folder() {
-  [ ! -d "$1" ] || return 0
-  [ -z "${1%/*}" ] || make_folder "${1%/*}"
+  [ ! -d "$1/" ] || return 0 # the parent of /name is empty
+  make_folder "${1%/*}"
   note folder "$1"
   mkdir "$1"
 }

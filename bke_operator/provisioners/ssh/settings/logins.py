@@ -3,7 +3,7 @@
 from urllib.parse import quote
 
 from bke_operator.api.base import SecretRef
-from bke_operator.api.cluster import Repo
+from bke_operator.api.cluster_config import Repo
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.provisioners.plan import Plan, Secrets

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from bke_operator.api.cluster import ClusterSpec, Repo
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.cluster_config import Repo
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.basic_auth import basic_auth

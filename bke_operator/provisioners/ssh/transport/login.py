@@ -223,7 +223,7 @@ def expired(login: Login) -> Failure:
     return Failure(
         Reason.PASSWORD_EXPIRED,
         f"The password of {login.username} on {login} has expired, or a second factor is needed. "
-        f"Renew it by hand and give the new one, or annotate the BKENode with {names.RETRY}.",
+        "Renew it by hand, and give the new one.",
     )
 
 
@@ -238,7 +238,7 @@ def _explained(login: Login, client: _Client, error: Exception) -> Failure:
             Reason.AUTHENTICATION_FAILED,
             f"Authentication failed: {login} rejected the {what} of {login.username}. Correct the "
             "credentials; if they are right, check sshd's PermitRootLogin and "
-            f"PasswordAuthentication, then annotate the BKENode with {names.RETRY}.",
+            "PasswordAuthentication.",
         )
     if isinstance(error, OSError):
         code = error.errno or 0

@@ -19,7 +19,6 @@ from pathlib import Path
 import asyncssh
 from asyncssh import SSHClientConnection
 
-from bke_operator.api import names
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.provisioners.ssh.transport import upload
@@ -230,7 +229,7 @@ class Shell:
         return Failure(
             Reason.SUDO_FAILED,
             f"sudo on {self._login} {need} for {self._login.username}. Give it as sudo-password in "
-            f"the credentials Secret; or fix sudoers and annotate the BKENode with {names.RETRY}.",
+            "the credentials Secret, or fix sudoers.",
         )
 
 

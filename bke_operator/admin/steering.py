@@ -80,7 +80,7 @@ def after_cancel(node: BKENode | None, requests: Sequence[BKERollout]) -> str | 
     """Say why a cancel came too late; nothing if it worked, and None until that is known."""
     if not node:
         return ""
-    if any(asked.is_cancelled(node, purpose) for purpose in asked.ANNOTATIONS):
+    if asked.cancelled(node):
         return None
     disruption = node.record.disruption
     for rollout in requests:

@@ -48,6 +48,10 @@ class RolloutSpec(Model):
     cancelled: bool = False
     """End this rollout. A worker whose host is being changed is finished first."""
 
+    @property
+    def is_steered(self) -> bool:
+        return self.paused or self.cancelled or bool(self.skip)
+
 
 class Counts(Model):
     """How many of the rollout's workers have come how far."""

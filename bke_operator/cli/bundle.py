@@ -62,7 +62,7 @@ def bundle(
     """Download what hosts need, for an operator that has no internet access."""
     import uvloop
 
-    from bke_operator.api import cluster
+    from bke_operator.api import cluster, cluster_config
     from bke_operator.artifacts.assembly import Contents, assemble
 
     if not kubernetes_version and not image:
@@ -72,9 +72,9 @@ def bundle(
     mirrors = cluster.Mirrors(
         kubernetes=kubernetes_mirror, containerd=containerd_mirror, runc=runc_mirror, cni=cni_mirror
     )
-    settings = cluster.Settings(containerd_version=containerd_version)
+    settings = cluster_config.Settings(containerd_version=containerd_version)
     spec = cluster.ClusterSpec(
-        cluster_config=cluster.ClusterConfig(cluster=settings),
+        cluster_config=cluster_config.ClusterConfig(cluster=settings),
         artifacts=cluster.Artifacts(
             mirrors=mirrors, runc_version=runc_version, cni_version=cni_version
         ),

@@ -29,6 +29,7 @@ class Machine:
     cuts: int = 0  # of its power
     broken_package: bool = False
     wants_reboot: bool = False
+    can_be_mended: bool = False  # by a restart or a reboot
     loses_connection: bool = False  # once, when its files have just been replaced
     changes: list[str] = field(default_factory=list)  # each that was applied or undone
     settings: dict[str, str] = field(default_factory=dict)
@@ -194,11 +195,11 @@ class _Host(FakeHost):
             self.world.set_dead(self._name)
         else:
             self.world.boot(self._name)
-            self.world.set_ready(self._name, True)
+            await self.restart_services()
 
     async def restart_services(self) -> None:
-        assert self._machine
-        self.world.set_ready(self._name, True)
+        if self._machine.can_be_mended:
+            self.world.set_ready(self._name, True)
 
     async def reset(self) -> None:
         self._machine.marked, self._machine.was_reset = False, True

@@ -85,8 +85,9 @@ def stopped_changes(cluster: BKECluster, ledger: Ledger) -> tuple[StoppedChange,
 
 
 def _is_part_of(member: Member, purpose: Purpose) -> bool:
-    is_at_it = member.purpose is purpose or member.stop(purpose)
-    return bool(is_at_it or purpose in member.due or member.demand(purpose))
+    if purpose in member.due:
+        return True
+    return bool(member.purpose is purpose or member.stop(purpose) or member.demand(purpose))
 
 
 def _rolling(
@@ -96,8 +97,9 @@ def _rolling(
     purpose: Purpose,
     due: Sequence[Member],
 ) -> Condition:
-    wait, active = _waits(ledger).get(purpose), [m for m in due if m.purpose is purpose]
-    stopped = (member for member in due if member.stop(purpose) and not member.paused)
+    wait, notable = _waits(ledger).get(purpose), ledger.notable.values()
+    active = [member for member in notable if member.purpose is purpose]
+    stopped = (member for member in notable if member.stop(purpose) and not member.paused)
     failed = {member.key.name for member in stopped if not member.is_trying_again(purpose)}
     failed |= {member.key.name for member in active if member.failing}
     if failed:

@@ -113,6 +113,8 @@ def derive(
 
 def _contribution(worker: BKENode) -> ClusterState:
     state = worker.status.state
+    if state == State.READY and not worker.metadata.deletion_timestamp:  # as nearly all are
+        return ClusterState.READY
     reason = next((each.reason for each in worker.status.conditions if each.type == "Ready"), "")
     if worker.deleting and state != State.DELETE_FAILED:
         return ClusterState.SCALING_DOWN

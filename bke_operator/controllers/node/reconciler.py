@@ -152,7 +152,7 @@ class NodeReconciler(Reconciler):
     async def _take_requests(self, seen: Observation) -> bool:
         """Store skips and cancels, and remove their annotations. Return whether it wrote."""
         node, before = seen.node, self._idle_since.pop(seen.node.key, {})
-        if any(asked.is_cancelled(node, purpose) for purpose in asked.ANNOTATIONS):
+        if asked.cancelled(node):
             inventory = self._context.inventory
             await inventory.rollouts.refresh()  # the cancel may have overtaken its request
             seen = replace(seen, rollouts=inventory.rollouts_of(node.cluster_key))

@@ -61,7 +61,7 @@ def _of_waits(seen: Observation) -> Iterator[str]:
         if not (stop.cause or seen.wait):
             way_out = f"To let them go on, run {remedies.retry(node.key)}."
             yield f"Its {stop.purpose.lower()} has failed, so no other worker gets that. {way_out}"
-    if seen.rollouts:
+    if any(each.spec.is_steered or not each.record.automatic for each in seen.rollouts):
         yield from _of_rollouts(seen)
 
 

@@ -32,10 +32,9 @@ class Intake:
 def take(seen: Observation, lapsed: Container[str]) -> Intake:
     """Work out what to store. `lapsed` has those annotations that have been `idle` for too long."""
     intake = Intake(_without_the_outdated(seen))
-    for purpose, annotation in asked.ANNOTATIONS.items():
-        if asked.is_cancelled(seen.node, purpose):
-            intake.taken.append(annotation)
-            _cancel(intake, seen, purpose)
+    for purpose in asked.cancelled(seen.node):
+        intake.taken.append(asked.ANNOTATIONS[purpose])
+        _cancel(intake, seen, purpose)
     for rollout in (each for each in seen.rollouts if each.is_open):
         if seen.node.key.name in rollout.spec.skip:
             _skip(intake, seen, rollout)

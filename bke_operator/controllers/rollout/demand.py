@@ -28,12 +28,12 @@ def due(seen: Observation) -> dict[Purpose, str]:
 def wanted(seen: Observation, reasons: Mapping[Purpose, str] | None = None) -> tuple[Demand, ...]:
     """Return all that may go ahead in its turn, the most urgent first. `reasons` are from `due`."""
     reasons, found = due(seen) if reasons is None else reasons, []
+    may_be_asked = asked.may_be_asked(seen)
     for purpose, operation in OPERATIONS.items():
         reason = reasons.get(purpose, "")
         if operation.rules.staged:
-            found.append(
-                _requested(seen, operation) or (reason and _automatic(seen, operation, reason))
-            )
+            request = _requested(seen, operation) if may_be_asked else None
+            found.append(request or (reason and _automatic(seen, operation, reason)))
         elif reason:
             found.append(Demand(purpose, operation.rules, reason, operation.is_asked(seen)))
     free = (each for each in found if each and not _is_delayed(seen, each))

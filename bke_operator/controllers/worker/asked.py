@@ -13,6 +13,13 @@ ANNOTATIONS = {
 }
 
 
+def may_be_asked(seen: Observation) -> bool:
+    """Tell whether there is any request that might be for this worker."""
+    node = seen.node
+    has_own = node.record.requests.inherited or node.metadata.annotations.keys() & names.REQUESTS
+    return bool(has_own) or any(not each.record.automatic for each in seen.rollouts)
+
+
 def unanswered(seen: Observation, purpose: Purpose) -> list[BKERollout]:
     """Return the requests for this work to which the worker has yet to give an answer."""
     node = seen.node
@@ -39,6 +46,12 @@ def is_cancelled(node: BKENode, purpose: Purpose) -> bool:
     """Tell whether its annotation withdraws the request, and has yet to be taken in."""
     value = node.metadata.annotations.get(ANNOTATIONS.get(purpose, ""), "")
     return value.strip().lower() in names.CANCEL
+
+
+def cancelled(node: BKENode) -> list[Purpose]:
+    """Return the kinds of work of which that is so."""
+    has_any = node.metadata.annotations.keys() & names.REQUESTS
+    return [each for each in ANNOTATIONS if is_cancelled(node, each)] if has_any else []
 
 
 def is_requested(seen: Observation, purpose: Purpose) -> bool:

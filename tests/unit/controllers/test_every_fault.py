@@ -312,6 +312,7 @@ class Play:
             await world.deploy("db", 1, spec=PINNED)
         if self.case.purpose is Purpose.REPAIR:
             world.change("a", power=BMC)
+            world.machines["a"].can_be_mended = True
             await asyncio.sleep(100)
 
     async def _strike(self):

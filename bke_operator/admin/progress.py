@@ -9,6 +9,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.api.node import BKENode
 from bke_operator.api.states import FAILED, State, StepName
+from bke_operator.controllers.worker import asked
 
 
 def _span(first: StepName, last: StepName) -> tuple[StepName, ...]:
@@ -102,7 +103,7 @@ def progress_of(node: BKENode, now: datetime, *, is_asked: bool = False) -> Prog
         ip=node.spec.ip,
         state=status.state,
         paused=names.PAUSED in node.metadata.annotations,
-        outcome=_outcome(node, is_asked or _has_request(node)),
+        outcome=_outcome(node, is_asked or asked.has_own_request(node)),
         step=step,
         position=(number, len(steps)) if number else None,
         seconds=seconds,
@@ -124,11 +125,6 @@ def _outcome(node: BKENode, is_asked: bool) -> Outcome:
     if state == State.MAINTENANCE and not node.status.step:
         return Outcome.READY  # it is as its spec asks
     return Outcome.READY if state == State.READY and not is_asked else Outcome.PENDING
-
-
-def _has_request(node: BKENode) -> bool:
-    """Tell whether it has been asked for work of which no rollout has been made yet."""
-    return bool(node.record.requests.inherited or node.metadata.annotations.keys() & names.REQUESTS)
 
 
 @dataclass(frozen=True)

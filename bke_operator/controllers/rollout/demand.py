@@ -106,7 +106,7 @@ def with_profiles(cluster: BKECluster, profiles: tuple[BKEHostProfile, ...]) -> 
 def is_undecided(seen: Observation) -> bool:
     """Tell whether it may be about to join a rollout. The order is settled once all have."""
     node, cluster = seen.node, seen.cluster
-    if node.metadata.annotations.keys() & names.REQUESTS or node.record.requests.inherited:
+    if asked.has_own_request(node):
         return True
     if not cluster:
         return False

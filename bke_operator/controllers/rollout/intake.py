@@ -35,7 +35,7 @@ _POLICIES = {
 
 
 def has_request(node: BKENode) -> bool:
-    if not (node.metadata.annotations.keys() & names.REQUESTS or node.record.requests.inherited):
+    if not asked.has_own_request(node):
         return False
     return not node.spec.is_control_plane and bool(_requests(node))
 

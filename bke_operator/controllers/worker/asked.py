@@ -13,11 +13,14 @@ ANNOTATIONS = {
 }
 
 
+def has_own_request(node: BKENode) -> bool:
+    """Tell whether it carries a request, or a cancel, that has yet to be taken in."""
+    return bool(node.record.requests.inherited or node.metadata.annotations.keys() & names.REQUESTS)
+
+
 def may_be_asked(seen: Observation) -> bool:
     """Tell whether there is any request that might be for this worker."""
-    node = seen.node
-    has_own = node.record.requests.inherited or node.metadata.annotations.keys() & names.REQUESTS
-    return bool(has_own) or any(not each.record.automatic for each in seen.rollouts)
+    return has_own_request(seen.node) or any(not each.record.automatic for each in seen.rollouts)
 
 
 def unanswered(seen: Observation, purpose: Purpose) -> list[BKERollout]:

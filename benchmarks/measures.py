@@ -101,7 +101,7 @@ def timed(
             stderr=output,
         )
     while len(finished) < count:  # the server ends a watch that falls behind
-        if work.poll() or time.monotonic() - began > 1200:
+        if work.poll() or time.monotonic() - began > 3600:
             work.kill()
             raise RuntimeError(f"{len(finished)} of {count} done:\n{log.read_text()[-2000:]}")
         url = f"--raw={resource.path()}?watch=true&timeoutSeconds=60&resourceVersion={version}"

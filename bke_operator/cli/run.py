@@ -77,4 +77,5 @@ def run(
 
     # The caches are large and lasting, and a request's objects go by reference count.
     gc.freeze()
+    gc.set_threshold(20_000)
     uvloop.run(main())

@@ -14,9 +14,13 @@ class NodeMetadata:
     taints: tuple[Object, ...]
     annotations: Mapping[str, str | None]  # None: absent
 
+    @property
+    def owned(self) -> Owned:
+        return Owned(tuple(sorted(self.labels)), tuple(sorted({*map(_taint_id, self.taints)})))
+
     def noted_in(self, record: Record) -> Record:
-        """These are ours, and no others."""
-        return self.added_to(replace(record, owned=Owned()))
+        """Note that these are ours, and no others."""
+        return replace(record, owned=self.owned)
 
     def added_to(self, record: Record) -> Record:
         labels = {*record.owned.labels, *self.labels}

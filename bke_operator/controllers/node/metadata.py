@@ -9,6 +9,7 @@ from bke_operator.controllers.manager import Reconciler
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.queue import Queue
 from bke_operator.workload import marks
+from bke_operator.workload.metadata import NodeMetadata
 from bke_operator.workload.nodes import Node
 
 
@@ -37,8 +38,10 @@ class MetadataReconciler(Reconciler):
         seen, workload = context.observe(node), context.connection(node.cluster_key).workload
         if not (joined := seen.joined) or not workload or seen.blocker:
             return
-        telemetry.subject.set(str(key))
         wanted = seen.metadata
+        if _is_in_step(seen, joined, wanted):
+            return
+        telemetry.subject.set(str(key))
         # Noted before it is set and until it is removed, so that a crash orphans nothing.
         owned = (await context.store.change_record(node, wanted.added_to)).record.owned
         context.store.fence()
@@ -50,6 +53,14 @@ class MetadataReconciler(Reconciler):
             return {} if context.store.latest(node).record.disruption else marks.lifted(now)
 
         await workload.nodes.change(joined, unmarked)
+
+
+def _is_in_step(seen: Observation, joined: Node, wanted: NodeMetadata) -> bool:
+    """Tell that there is nothing to write, as after nearly every change of a Node."""
+    record = seen.node.record
+    if wanted.patch_for(joined, record.owned) or (not record.disruption and marks.lifted(joined)):
+        return False
+    return record.owned == wanted.owned and _versioned(record, seen) == record
 
 
 def _versioned(record: Record, seen: Observation) -> Record:

@@ -24,6 +24,7 @@ from bke_operator.controllers.pool.reconciler import PoolReconciler
 from bke_operator.controllers.profile import ProfileReconciler
 from bke_operator.controllers.rollout.grants import GrantReconciler
 from bke_operator.controllers.rollout.reconciler import RolloutReconciler
+from bke_operator.controllers.rollout.watcher import Watcher
 from bke_operator.kube.resources import (
     BKE_CLUSTERS,
     BKE_NODES,
@@ -176,7 +177,7 @@ _ROLLOUT = Kind(
             names.DEFAULT_ROLLOUT_WEBHOOK, Admission.default_rollout, "RolloutChanged", mutates=True
         )
     ],
-    reconcilers=[RolloutReconciler],
+    reconcilers=[RolloutReconciler, Watcher],
     immutable={"operation": "{0}.operation", "workers": "{0}.workers"},
 )
 

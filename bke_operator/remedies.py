@@ -19,6 +19,15 @@ def abandon_host(worker: Key) -> str:
     return _annotate("bn", worker, f"{names.ABANDON_HOST}=true {_LASTING}")
 
 
+def confirm_removals(cluster: Key) -> str:
+    members = f"-n {cluster.namespace} -l {names.CLUSTER_LABEL}={cluster.name}"
+    return f"`kubectl annotate bn {members} {names.CONFIRM_REMOVAL}=true {_LASTING}`"
+
+
+def undelete(cluster: Key) -> str:
+    return f"`bke-operator undelete -n {cluster.namespace} -l {names.CLUSTER_LABEL}={cluster.name}`"
+
+
 def fence(worker: Key) -> str:
     return _annotate("bn", worker, f"{names.FENCE}=true")
 

@@ -410,8 +410,8 @@ spec:
                 properties:
                   cri:
                     type: object
-                    description: Merged into the CRI plugin's table in config.toml (its runtime table
-                      from version 2 on).
+                    description: Merged into the CRI plugin's settings in config.toml, in the layout of
+                      containerd 1.x.
                     x-kubernetes-preserve-unknown-fields: true
               hooks:
                 type: object
@@ -663,14 +663,16 @@ spec:
                             type: string
                         action:
                           type: string
-                          description: Wait for the Pod to finish; Skip it; evict it Last; or, with Surge,
+                          description: Wait for the Pod to finish; Skip it; evict it Last; with Surge,
                             first start another replica of its Deployment elsewhere, if that has only
-                            one.
+                            one; or Evict it within its budget whatever else speaks against that, and
+                            neither wait for its workload nor judge a change by it.
                           enum:
                           - Wait
                           - Skip
                           - Last
                           - Surge
+                          - Evict
               updatePolicy:
                 type: string
                 description: With Auto, changed settings and profiles roll out to the workers, and drift
@@ -855,6 +857,10 @@ spec:
                       type: string
                       description: A digest of the cluster's settings or version. The rollout goes on
                         when that changes.
+                    harmful:
+                      type: string
+                      description: A digest of that worker's own settings or version, if a proof has shown
+                        them to do harm.
               canaries:
                 type: array
                 description: How far the canary of each rollout has come.
@@ -892,6 +898,10 @@ spec:
                 type: string
                 description: A digest of its BKEHostProfiles. When it changes, an update gets another
                   canary.
+              provedSettings:
+                type: string
+                description: The last version, settings and profiles that all workers had, compressed.
+                  A new host gets these while a later change is stopped, or has yet to be proved.
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker

@@ -65,8 +65,8 @@ spec:
               addresses:
                 type: array
                 description: IPv4 addresses, ranges such as 10.0.0.11-10.0.0.40, and networks; at most
-                  10,000 in all. They are handed out in this order. A network is used only with a key,
-                  never a password.
+                  10,000 in all. They are handed out in this order. Only a host that is listed by itself
+                  gets a password.
                 items:
                   type: string
               template:

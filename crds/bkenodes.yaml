@@ -367,7 +367,8 @@ spec:
               conditions:
                 type: array
                 description: Ready and UpToDate; Schedulable while it is cordoned; CredentialsValid after
-                  a probe; PowerControl if it has a BMC; Healthy while its Node has one of repair.conditions.
+                  a probe; Proved once a Pod has been tried on it; PowerControl if it has a BMC; Healthy
+                  while its Node has one of repair.conditions.
                 items:
                   type: object
                   description: One aspect of the object's state.
@@ -427,6 +428,9 @@ spec:
                   rebootRequired:
                     type: boolean
                     description: Whether its package manager asks for a reboot.
+                  idle:
+                    type: boolean
+                    description: Whether it was seen to run no container.
                   obstacle:
                     type: string
                     description: Why the host cannot be updated or taken over.

@@ -6,7 +6,7 @@ metadata:
   labels:
     cluster.x-k8s.io/cluster-name: bke-cluster
 spec:
-  addresses: [192.168.200.111-192.168.200.140]
+  addresses: [192.168.200.111-192.168.200.140]  # a range needs an SSH key in the Secret
   replicas: 3
   template:
     credentialsSecretRef: {name: rack-login}

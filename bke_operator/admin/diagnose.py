@@ -1,22 +1,28 @@
-"""What a BKENode's host says, read from this machine. Nothing is changed."""
+"""What a BKENode's host says, and how a Pod fares on it. Nothing on the host is changed."""
 
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
-from bke_operator.admin.checking.sources import Sources, connector
+from bke_operator.admin.checking.sources import Cluster, Sources, connector
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error, Failure
 from bke_operator.api.node import BKENode
 from bke_operator.api.profile import BKEHostProfile
-from bke_operator.api.states import Provisioning
+from bke_operator.api.states import Provisioning, State
+from bke_operator.controllers.proof import checks, pod
+from bke_operator.controllers.proof.checks import Findings
 from bke_operator.kube.client import Client
 from bke_operator.kube.resources import BKE_NODES, BKE_PROFILES
 from bke_operator.management.inventory import in_force
 from bke_operator.provisioners import references
-from bke_operator.provisioners.host import Changes, Host, Standing
+from bke_operator.provisioners.host import Changes, Facts, Host, Standing
 from bke_operator.provisioners.plan import Plan, select
 from bke_operator.provisioners.profiles import merge
 from bke_operator.provisioners.ssh.transport.login import printable
+from bke_operator.workload.connection import Workload
+from bke_operator.workload.nodes import Node
 
 
 async def diagnose(client: Client, namespace: str, name: str) -> tuple[list[str], bool]:
@@ -36,32 +42,77 @@ async def diagnose(client: Client, namespace: str, name: str) -> tuple[list[str]
         if unread:
             lines.append(f"Its cluster's settings cannot be read, and are not compared: {unread}")
         async with connector().open(plan) as host:
-            said, well = await _host(host, node, compare=not unread)
+            tried = partial(_try_pod, sources, client, cluster, node, host)
+            said, well = await _host(host, node, None if unread else tried)
     except Failure as failure:
         said, well = [f"Problem: {failure}"], False
     return [printable(line) for line in (*lines, *said, *kept)], well
 
 
-async def _host(host: Host, node: BKENode, *, compare: bool) -> tuple[list[str], bool]:
+async def _host(
+    host: Host, node: BKENode, try_pod: Callable[[Facts], Awaitable[Findings]] | None
+) -> tuple[list[str], bool]:
+    """Read a host. Without a way to `try_pod`, its cluster is out of reach."""
     facts = await host.inspect()
     lines = [f"{name}: {value}" for name, value in facts.summary.items()]
     lines += [f"Finding: {finding}" for finding in facts.findings]
     well = not any(finding.blocks for finding in facts.findings)
     if node.record.joined or facts.standing is Standing.JOINED:
         health = facts.health
-        compare = compare and node.is_managed and not health.lost
+        compare = try_pod and node.is_managed and not health.lost
         found = host.diff(facts) if compare else Changes(facts)
         no_network = health.pod_network and f"Pods get no network: {health.pod_network}"
-        changes, problem = found.items, health.problem or no_network or found.obstacle
+        tried = await try_pod(facts) if try_pod and not health.problem else Findings()
+        changes = found.items
+        problem = health.problem or (not tried.passed and no_network) or tried.problem
+        problem = problem or found.obstacle
         well = well and not problem and not changes
         none = "it differs from its settings, which an update applies" if changes else "none found"
         lines.append(f"Problem: {problem or none}")
+        if tried.passed:
+            lines.append(f"A Pod can: {', '.join(map(checks.verb, sorted(tried.passed)))}")
+        lines += filter(None, [checks.unproved(tried.left_out)])
         required = "yes" if health.reboot_required else "unknown" if health.reboot_unknown else "no"
         lines.append(f"Reboot required: {required}")
         if health.busy:
             lines.append(f"A reboot would cut off: {health.busy}")
         lines += [f"Differs in: {each.what}" for each in changes]
     return [*lines, "", (await host.logs()).rstrip()], well
+
+
+async def _try_pod(
+    sources: Sources, client: Client, cluster: Cluster, node: BKENode, host: Host, facts: Facts
+) -> Findings:
+    """Try a Pod as a change does, and compare what fails with one of the other workers."""
+    async with sources.connected(node.cluster_key) as workload:
+        own = workload.nodes.cached(node.node_name)
+        if not (own and own.ready):
+            return Findings(left_out={checks.ADDRESS: "its Node is not Ready"})
+        subject = pod.Subject(workload, own, host, host.pause_image(facts), by="diagnose")
+
+        async def stand_in(wanted: Collection[str]) -> Findings | None:
+            if not (other := await _neighbour(client, node, workload)):
+                return None
+            with suppress(Failure):
+                async with connector().open(await sources.plan(other[0], cluster)) as there:
+                    in_its_place = replace(subject, node=other[1], host=there, instead_of=own)
+                    return await pod.try_out(in_its_place, wanted)
+            return None
+
+        found = await pod.try_out(subject, await pod.every_check(subject, cluster.spec))
+        return await pod.compared(subject, found, stand_in)
+
+
+async def _neighbour(
+    client: Client, node: BKENode, workload: Workload
+) -> tuple[BKENode, Node] | None:
+    for other in map(BKENode.model_validate, await client.items(BKE_NODES, node.key.namespace)):
+        is_shut = other.status.host and other.status.host.failure
+        is_like = (other.cluster_key, other.provisioning) == (node.cluster_key, node.provisioning)
+        is_fit = is_like and other.key != node.key and other.status.state == State.READY
+        if is_fit and not is_shut and (its_node := workload.nodes.cached(other.node_name)):
+            return other, its_node
+    return None
 
 
 async def _with_profiles(client: Client, plan: Plan) -> Plan:

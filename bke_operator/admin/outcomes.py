@@ -116,6 +116,8 @@ def _outcome(cluster: BKECluster, reason: str) -> Outcome:
     if reason in _FAILED:
         return Outcome.PENDING if names.RETRY in cluster.metadata.annotations else Outcome.FAILED
     automatic = cluster.spec.update_policy == "Auto"
+    if automatic and reason == "Blocked":
+        return Outcome.FAILED
     if reason in _UNDER_WAY or (automatic and reason in _UNDER_WAY_IF_AUTO):
         return Outcome.PENDING
     return Outcome.READY

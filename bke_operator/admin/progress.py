@@ -26,12 +26,14 @@ _STEPS: dict[str, tuple[StepName, ...]] = {
         *_span(StepName.CHECK, StepName.UPLOAD),
         StepName.DRAIN,
         StepName.UPGRADE,
+        StepName.PROVE,
         StepName.RECOVER,
     ),
     State.UPDATING: (
         *_span(StepName.CHECK, StepName.UPLOAD),
         StepName.DRAIN,
         StepName.UPDATE,
+        StepName.PROVE,
         StepName.RECOVER,
     ),
     State.REBOOTING: (
@@ -39,6 +41,7 @@ _STEPS: dict[str, tuple[StepName, ...]] = {
         StepName.DRAIN,
         StepName.REBOOT,
         StepName.BOOT,
+        StepName.PROVE,
         StepName.RECOVER,
     ),
     State.PATCHING: (
@@ -46,6 +49,7 @@ _STEPS: dict[str, tuple[StepName, ...]] = {
         StepName.FETCH,
         StepName.DRAIN,
         StepName.PATCH,
+        StepName.PROVE,
         StepName.RECOVER,
     ),
     State.DELETING: _span(StepName.DRAIN, StepName.DELETE_NODE),

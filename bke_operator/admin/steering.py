@@ -5,18 +5,24 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bke_operator.admin import rollouts
+from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.progress import Selection
 from bke_operator.admin.setup.connect import require_installation
 from bke_operator.api import rollout as api
 from bke_operator.api.base import Key
+from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Purpose, Result
 from bke_operator.api.rollout import BKERollout, Workers
 from bke_operator.controllers.worker import asked
 from bke_operator.kube.client import Client
-from bke_operator.kube.resources import BKE_NODES
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, NODES
 from bke_operator.wording import listed
+from bke_operator.workload import departure
+from bke_operator.workload.nodes import Node
+
+_LOOK_SECONDS = 5
 
 
 async def find(client: Client, chosen: Selection) -> list[BKENode]:
@@ -38,6 +44,30 @@ async def find_to_change(client: Client, chosen: Selection) -> list[BKENode]:
     if masters := [node.key.name for node in nodes if node.spec.is_control_plane]:
         raise Error(f"{listed(masters)} is a control plane, which the operator does not change")
     return nodes
+
+
+async def outages(client: Client, nodes: Sequence[BKENode]) -> list[str]:
+    """Name the workloads of several Pods that a drain of one of these workers would take down."""
+    found: list[str] = []
+    for key in sorted({node.cluster_key for node in nodes}):
+        try:
+            async with asyncio.timeout(_LOOK_SECONDS):
+                found += await _outages(
+                    client, key, {n.node_name for n in nodes if n.cluster_key == key}
+                )
+        except (Error, TimeoutError) as error:
+            why = str(error) or "that takes too long"
+            found.append(f"Cannot tell whether a workload would be down meanwhile: {why}"[:300])
+    return found
+
+
+async def _outages(client: Client, key: Key, chosen: set[str]) -> list[str]:
+    drain = BKECluster.model_validate(await client.get(BKE_CLUSTERS, key) or {}).spec.drain
+    async with Sources(client, {}).workload(key) as workload:
+        every = list(map(Node.of, await workload.items(NODES)))
+        own = (node for node in every if node.name in chosen)
+        looks = (departure.outages(workload, node, every, drain, fewest=2) for node in own)
+        return [line for lines in await asyncio.gather(*looks) for line in lines]
 
 
 async def ask(

@@ -14,7 +14,7 @@ from bke_operator.kube.resources import BKE_CLUSTERS, NODES, SECRETS
 from bke_operator.management.secrets import decoded
 from bke_operator.wording import listed
 from bke_operator.workload import departure
-from bke_operator.workload.drain import Drain, DrainOptions
+from bke_operator.workload.drain import Absence, Drain, DrainOptions
 from bke_operator.workload.nodes import Node
 from bke_operator.workload.pods import has_scratch_data
 
@@ -32,9 +32,9 @@ async def warnings(management: Client, node: BKENode) -> list[str]:
             kubeconfig = decoded(await management.get(SECRETS, key) or {}).get("value", b"")
             async with Client(from_secret(kubeconfig)) as workload:
                 cluster = await management.get(BKE_CLUSTERS, node.cluster_key) or {}
-                rules = BKECluster.model_validate(cluster).spec.drain.rules
+                spec = BKECluster.model_validate(cluster).spec.drain
                 force = node.metadata.flag(names.FORCE_DRAIN)
-                return await _preview(workload, name, DrainOptions(force=force, rules=rules))
+                return await _preview(workload, name, DrainOptions(spec, Absence.FOR_GOOD, force))
     except (Error, TimeoutError):
         return [f"cannot tell whether Node {name} can be drained: its cluster does not answer"]
 
@@ -43,8 +43,8 @@ async def _preview(workload: Client, name: str, options: DrainOptions) -> list[s
     nodes = list(map(Node.of, await workload.items(NODES)))
     if not (node := next((each for each in nodes if each.name == name), None)):
         return []
-    outlook = await departure.outlook(workload, node, nodes, datetime.now(UTC))
-    obstacles = await Drain(workload, name).obstacles(options)
+    outlook = await departure.outlook(workload, node, nodes, options.spec, datetime.now(UTC))
+    obstacles = await Drain(workload, name, lambda: nodes).obstacles(options)
     obstacles += () if options.force else outlook.obstacles
     found = [f"the drain of Node {name} would wait: {each}" for each in obstacles[:_SHOWN]]
     if options.force and outlook.obstacles:

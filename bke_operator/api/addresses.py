@@ -7,7 +7,6 @@ from ipaddress import IPv4Address, IPv4Interface
 from itertools import groupby
 
 MAX_ADDRESSES = 10_000
-_WHOLE_NETWORK = 254  # a range as long as a /24 names no hosts in particular
 _FORMS = "write 10.0.0.5, 10.0.0.11-10.0.0.40 or 10.0.0.0/28"
 
 
@@ -36,10 +35,10 @@ def expand(entries: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(str(IPv4Address(number)) for number in numbers)
 
 
-def is_network(entry: str) -> bool:
-    """Whether an entry stands for whatever answers in a network, rather than for known hosts."""
-    size = len(span(entry))
-    return size > 1 if "/" in entry else size >= _WHOLE_NETWORK
+@lru_cache(maxsize=64)
+def singles(entries: tuple[str, ...]) -> frozenset[str]:
+    """Return the addresses that an entry of their own names, rather than whatever answers there."""
+    return frozenset(str(IPv4Address(each[0])) for each in map(span, entries) if len(each) == 1)
 
 
 def as_ranges(addresses: Iterable[str]) -> list[str]:

@@ -259,6 +259,9 @@ class ClusterStatus(OpenModel):
     """How far the canary of each rollout has come."""
     profiles: str = ""
     """A digest of its BKEHostProfiles. When it changes, an update gets another canary."""
+    proved_settings: str = ""
+    """The last version, settings and profiles that all workers had, compressed. A new host gets
+    these while a later change is stopped, or has yet to be proved."""
     conditions: tuple[Condition, ...] = ()
     """Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker waits for its
     turn; RightsGranted while the kubeconfig lacks a right."""

@@ -13,3 +13,7 @@ class Failure(Error):
     def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(message)
         self.reason = reason
+
+
+class Harm(Failure):
+    """A proof has blamed a change itself, rather than the one host that it has met."""

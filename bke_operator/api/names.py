@@ -12,6 +12,7 @@ OPERATOR = "bke-operator"
 SIMULATOR = "bke-simulator"
 AUTOSCALER = "bke-autoscaler"
 SYSTEM_NAMESPACE = "bke-system"
+PROOF_NAMESPACE = "bke-proof"  # in a workload cluster, for the Pods that try a worker out
 KEY_SECRET = "bke-operator-key"
 WEBHOOK_SECRET = "bke-operator-webhook"
 AUTOSCALER_SECRET = "bke-autoscaler-tls"
@@ -43,11 +44,12 @@ REQUESTS = (UPDATE, REBOOT, PATCH)
 FENCE = f"{GROUP}/fence"
 FORCE_DRAIN = f"{GROUP}/force-drain"
 ABANDON_HOST = f"{GROUP}/abandon-host"
+CONFIRM_REMOVAL = f"{GROUP}/confirm-removal"
 FAIL_IN = f"{GROUP}/fail-in"
 LINGER_IN = f"{GROUP}/linger-in"
 NOT_READY = f"{GROUP}/not-ready"
 PENDING_PATCHES = f"{GROUP}/pending-patches"
-SWITCHES = (FORCE_DRAIN, ABANDON_HOST, NOT_READY, FENCE)
+SWITCHES = (FORCE_DRAIN, ABANDON_HOST, CONFIRM_REMOVAL, NOT_READY, FENCE)
 ON = ("true", "yes", "y", "on", "1", "t", "enabled", "")
 OFF = ("false", "no", "n", "off", "0", "f", "disabled")
 CANCEL = ("cancel", *OFF)  # as the value of a request
@@ -80,12 +82,16 @@ DISRUPTED_FOR = f"{GROUP}/disrupted-for"
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 SHIELDED = f"{GROUP}/scale-down-disabled"  # the autoscaler's annotation is ours to remove
 LEAVING_TAINT = f"{GROUP}/leaving"
+UNPROVED_TAINT = f"{GROUP}/unproved"
 OUT_OF_SERVICE_TAINT = "node.kubernetes.io/out-of-service"
 WORKER_LABELS = {"node-role.kubernetes.io/node": "", "node-role.kubernetes.io/worker": "worker"}
 CONTROL_PLANE_LABELS = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
 
 # Set by the operator on the Secret that a worker's token for kube-proxy is bound to.
 KUBE_PROXY_LABEL = f"{GROUP}/kube-proxy-of"
+
+# Set by the operator on a Pod that tries a worker out.
+PROOF_LABEL = f"{GROUP}/proof-of"
 
 KWOK_NODE = "kwok.x-k8s.io/node"
 FAKE_BOOT_ID = f"{GROUP}/boot-id"

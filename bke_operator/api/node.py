@@ -200,7 +200,8 @@ class NodeStatus(Model):
     """The version that the Node reports."""
     conditions: tuple[Condition, ...] = ()
     """Ready and UpToDate; Schedulable while it is cordoned; CredentialsValid after a probe;
-    PowerControl if it has a BMC; Healthy while its Node has one of repair.conditions."""
+    Proved once a Pod has been tried on it; PowerControl if it has a BMC; Healthy while its Node
+    has one of repair.conditions."""
     host: HostStatus | None = None
     """What the host said when the operator last probed it."""
     history: tuple[HistoryEntry, ...] = ()

@@ -57,7 +57,7 @@ class PoolSpec(Model):
 
     addresses: tuple[str, ...]
     """IPv4 addresses, ranges such as 10.0.0.11-10.0.0.40, and networks; at most 10,000 in all.
-    They are handed out in this order. A network is used only with a key, never a password."""
+    They are handed out in this order. Only a host that is listed by itself gets a password."""
     template: Template = Template()
     """The spec of the pool's BKENodes, without ip, hostname and password."""
     replicas: Count | None = None
@@ -152,10 +152,10 @@ class BKENodePool(ClusterMember):
         return addresses.expand(self.spec.addresses)
 
     @property
-    def named_addresses(self) -> tuple[str, ...]:
-        """Those that are listed by themselves or in a range, and not just as part of a network."""
-        entries = (entry for entry in self.spec.addresses if not addresses.is_network(entry))
-        return addresses.expand(tuple(entries))
+    def named_addresses(self) -> frozenset[str]:
+        """Those that are listed by themselves, and not just as part of a range or a network."""
+        switched = self.spec.power.ids if self.spec.power else ()
+        return addresses.singles(self.spec.addresses).union(switched)
 
     @property
     def template(self) -> Template:

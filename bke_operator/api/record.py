@@ -83,6 +83,8 @@ class Availability:
     owner: Owner
     ready: int
     revisions: tuple[str, ...] = ()  # of its Pods' template
+    pods: int = 0  # Ready or not
+    since: str = ""  # a Pod that is no older than this has come to replace one
 
 
 @dataclass(frozen=True, slots=True)
@@ -91,11 +93,18 @@ class Baseline:
 
     workloads: tuple[Availability, ...] = ()
     pods: tuple[str, ...] = ()  # the ends of the UIDs of those that are to stay on the Node
+    held: int = 0  # how many Pods the Node had, whether they stay or not
     requests: tuple[int, int] = (0, 0)  # theirs, in thousandths of a CPU and in bytes
     pressure: bool = False  # the Node was short of memory, disk or PIDs already
+    unwell: tuple[Owner, ...] = ()  # those whose Pods on the Node were in trouble already
 
     def __bool__(self) -> bool:
         return bool(self.workloads or self.pods)
+
+    @property
+    def is_loaded(self) -> bool:
+        """Whether the Node ran more than what every Node does."""
+        return any(each.owner.kind != "DaemonSet" for each in self.workloads)
 
 
 class Switching(StrEnum):
@@ -126,6 +135,14 @@ class Disruption:
     baseline: Baseline | None = None  # empty once the workloads are back
     surged: tuple[Owner, ...] = ()  # the Deployments that may have a second replica of ours
     was_down: bool = False  # so its drain could not finish
+    worked: tuple[str, ...] | None = None  # the checks that a Pod passed before the change
+    left_out: str = ""  # the others, each with its reason
+    changed: tuple[str, ...] = ()  # what an update replaces, in words
+    unconfirmed: bool = False  # no new login has worked since, so the host may undo it by itself
+    changed_at: datetime | None = None  # when its Pods could first tell of the change
+    proved: bool = False  # this change has been seen to do a loaded worker no harm
+    shunned: bool = False  # it could not be undone, so the worker gets no Pods until a person acts
+    reboots_back: bool = False  # the previous files are back, and take effect with a reboot
     version: str = ""  # of the kubelet that is being put in place
     settings: dict[str, str] = field(default_factory=dict)  # likewise; see HostRecord.applied
     cut_short: int = 0  # how often that change has been interrupted and undone
@@ -153,6 +170,7 @@ class Stop:
     inputs: str  # a digest of the settings or the version
     cause: str = ""  # once it has been given up. Then this worker does not try again by itself
     rollouts: tuple[str, ...] = ()  # those in which it failed
+    harm: bool = False  # a proof has blamed the change itself, so every worker is to lose it
 
 
 @dataclass(frozen=True, slots=True)
@@ -177,7 +195,7 @@ class Removal(StrEnum):
     """What a deleted worker has been found to need its turn for."""
 
     LIMITED = "Limited"  # only for minWorkers or maxRemoving
-    EVICTS = "Evicts"
+    EVICTS = "Evicts"  # it runs Pods other than the cluster's own agents
 
 
 @dataclass(frozen=True, slots=True)
@@ -200,11 +218,48 @@ class HostRecord:
 
 
 @dataclass(frozen=True, slots=True)
+class Probation:
+    """A change that this worker has. It is watched, and can be undone, until its rollout ends."""
+
+    purpose: Purpose
+    inputs: str  # as a stop's
+    since: datetime
+    rollouts: tuple[str, ...] = ()
+    proved: bool = False
+    unwell: tuple[Owner, ...] = ()  # as in its baseline
+    drained: bool = False
+    rebooted: bool = False
+    version: str = ""  # of the kubelet that it has brought
+    before: HostRecord | None = None  # with the previous files, which the host still has
+    harm: str = ""  # why it is to be undone
+
+
+@dataclass(frozen=True, slots=True)
+class Proof:
+    """What has come of the last Pod that was tried on this worker."""
+
+    due: bool = False  # it has joined, and is not Ready before one has passed
+    failed: bool = False  # so its Node gets no Pods
+    left_out: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Correction:
+    """The drift that updates have last put right."""
+
+    what: tuple[str, ...]
+    times: int  # in a row
+    at: datetime
+
+
+@dataclass(frozen=True, slots=True)
 class Requests:
     """What is wanted of this worker alone. Updates, patches and reboots are BKERollouts."""
 
     probe: bool = False  # by a retry that had no failure to repeat
     removal: Removal | None = None
+    in_a_prune: bool = False  # it was deleted along with most others, so a person has to confirm
+    relabels: bool = False  # its Pods depend on labels that are to change, so that takes a turn
     inherited: tuple[Purpose, ...] = ()  # from format 3, until a BKERollout has been made of them
 
 
@@ -213,6 +268,7 @@ class Past:
     returned: datetime | None = None  # when its last disruption ended
     rebooted: datetime | None = None
     repairs: int = 0  # the steps tried so far
+    corrected: Correction | None = None
     last: HistoryEntry | None = None  # of its last disruption, for the status to take over
     overrides: tuple[HistoryEntry, ...] = ()  # the last few, likewise
 
@@ -227,6 +283,8 @@ class Record:
     disruption: Disruption | None = None
     stops: tuple[Stop, ...] = ()  # at most one for each purpose
     delays: tuple[Delay, ...] = ()  # likewise
+    probations: tuple[Probation, ...] = ()  # likewise
+    proof: Proof | None = None
     verdicts: dict[str, Verdict] = field(default_factory=dict)  # by the rollout's id
     past: Past = Past()
     fenced: str = ""  # the boot id of its Node when we marked that out of service
@@ -241,6 +299,13 @@ class Record:
     def with_stop(self, purpose: Purpose, stop: Stop | None) -> "Record":
         others = (each for each in self.stops if each.purpose is not purpose)
         return replace(self, stops=(*others, *filter(None, [stop])))
+
+    def probation(self, purpose: Purpose) -> Probation | None:
+        return next((each for each in self.probations if each.purpose is purpose), None)
+
+    def with_probation(self, purpose: Purpose, probation: Probation | None) -> "Record":
+        others = (each for each in self.probations if each.purpose is not purpose)
+        return replace(self, probations=(*others, *filter(None, [probation])))
 
     def with_delay(self, purpose: Purpose, delay: Delay | None) -> "Record":
         others = (each for each in self.delays if each.purpose is not purpose)

@@ -93,9 +93,10 @@ class DrainRule(Model):
     """The Pods, by their labels."""
     namespaces: tuple[str, ...] = ()
     """Their namespaces. By default, all."""
-    action: Literal["Wait", "Skip", "Last", "Surge"]
-    """Wait for the Pod to finish; Skip it; evict it Last; or, with Surge, first start another
-    replica of its Deployment elsewhere, if that has only one."""
+    action: Literal["Wait", "Skip", "Last", "Surge", "Evict"]
+    """Wait for the Pod to finish; Skip it; evict it Last; with Surge, first start another replica
+    of its Deployment elsewhere, if that has only one; or Evict it within its budget whatever else
+    speaks against that, and neither wait for its workload nor judge a change by it."""
 
 
 class CanaryStatus(Model):

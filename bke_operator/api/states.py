@@ -106,6 +106,7 @@ class StepName(StrEnum):
     FENCE = "Fence"
     REBOOT = "Reboot"
     BOOT = "WaitForBoot"
+    PROVE = "TryPod"
     RECOVER = "WaitForWorkloads"
 
 

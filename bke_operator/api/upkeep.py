@@ -8,7 +8,8 @@ from zoneinfo import ZoneInfo
 
 from pydantic import Field
 
-from bke_operator.api.base import IntOrString, Model
+from bke_operator.api.base import IntOrString, Model, Object
+from bke_operator.api.selectors import matches
 from bke_operator.api.staging import DrainRule, amount
 
 DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday")
@@ -103,6 +104,19 @@ class Drain(Model):
     rules: tuple[DrainRule, ...] = ()
     """Exceptions for some Pods. For each Pod, the first rule that selects it applies."""
 
+    def action_for(self, pod: Object) -> str:
+        """Return the action of the first rule that selects a Pod, if any does."""
+        namespace, labels = pod["metadata"]["namespace"], pod["metadata"].get("labels", {})
+        for rule in self.rules:
+            selected = not rule.pod_selector or matches(rule.pod_selector.dump(), labels)
+            if selected and namespace in (rule.namespaces or [namespace]):
+                return rule.action
+        return ""
+
+    def exempts(self, pod: Object) -> bool:
+        """Tell whether the admin has said that nothing is to wait for this Pod's workload."""
+        return self.action_for(pod) == "Evict"
+
 
 class StoppedChange(Model):
     """An update, upgrade or patch that has failed, and that no further worker gets."""
@@ -115,6 +129,8 @@ class StoppedChange(Model):
     """That BKENode's UID."""
     inputs: str
     """A digest of the cluster's settings or version. The rollout goes on when that changes."""
+    harmful: str = ""
+    """A digest of that worker's own settings or version, if a proof has shown them to do harm."""
 
 
 class Patches(Model):
@@ -158,6 +174,8 @@ class HostStatus(Model):
     """What differs from the spec, and cannot change while the host is a worker."""
     reboot_required: bool = False
     """Whether its package manager asks for a reboot."""
+    is_idle: bool = Field(False, alias="idle")
+    """Whether it was seen to run no container."""
     obstacle: str = ""
     """Why the host cannot be updated or taken over."""
     patches: Patches | None = None

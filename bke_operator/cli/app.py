@@ -20,6 +20,7 @@ from bke_operator.cli.run import run
 from bke_operator.cli.seal import seal
 from bke_operator.cli.simulate import simulate
 from bke_operator.cli.status import status
+from bke_operator.cli.undelete import undelete
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -53,6 +54,7 @@ app.command()(status)
 app.command(cls=plan.Command)(plan.plan)
 for verb in ("Update", "Reboot", "Patch", "Cancel"):
     app.command(verb.lower())(steer.command(verb))
+app.command()(undelete)
 app.add_typer(rollout.app, name="rollout")
 app.command()(history)
 app.command()(diagnose)

@@ -23,7 +23,7 @@ def diagnose(
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:
-    """Log in to a node's host, and print its facts and logs. Exits with 0 if nothing is wrong."""
+    """Print a host's facts and logs, and try a Pod on it. Exits with 0 if nothing is wrong."""
     from bke_operator.admin.diagnose import diagnose as ask
 
     lines, well = with_client(kubeconfig, context, lambda client: ask(client, namespace, name))

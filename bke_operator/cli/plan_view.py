@@ -58,6 +58,8 @@ def _parts(plan: ClusterPlan, found: Findings | None) -> Iterator[str]:
     yield _list("What waits", (f"{step.worker}: {step.waits}" for step in plan.steps if step.waits))
     blockers = (f"{step.worker}: {each}." for step in plan.steps for each in step.blockers)
     yield _list("What would hold up a drain", dict.fromkeys(blockers))
+    outages = (f"{step.worker}: {each}." for step in plan.steps for each in step.outages)
+    yield _list("What would be down", dict.fromkeys(outages))
     yield _list("Notes", plan.notes)
     if found:
         yield from _rehearsal(found)

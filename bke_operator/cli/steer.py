@@ -82,6 +82,8 @@ async def _ask(client: "Client", nodes: Sequence["BKENode"], verb: str, are_all:
     from bke_operator.api.record import Purpose
     from bke_operator.wording import listed
 
+    for line in (await steering.outages(client, nodes))[:10]:
+        typer.echo(f"{'If it needs a drain: ' * (verb == 'Update')}{plain(line)}.", err=True)
     made = await steering.ask(client, nodes, Purpose(verb), are_all=are_all)
     workers, rollouts = (listed(each.key.name for each in some) for some in (nodes, made))
     typer.echo(f"{verb} asked of {workers}, as rollout {rollouts}.", err=True)

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from weakref import WeakValueDictionary
 
@@ -11,11 +11,13 @@ from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
+from bke_operator.api.record import Record, Stop
 from bke_operator.api.states import Provisioning
 from bke_operator.controllers.disruption.budget import Budget
-from bke_operator.controllers.disruption.ledger import Ledger
+from bke_operator.controllers.disruption.ledger import Change, Ledger
 from bke_operator.controllers.disruption.member import Member
 from bke_operator.controllers.events import Events
+from bke_operator.controllers.proof.watch import Cohort
 from bke_operator.controllers.store import Store
 from bke_operator.controllers.wait import Wait
 from bke_operator.controllers.worker.observation import Observation
@@ -28,6 +30,7 @@ from bke_operator.management.keys import KeyStore
 from bke_operator.provisioners.kwok import FakeHosts
 from bke_operator.provisioners.real import RealHosts
 from bke_operator.workload import gates
+from bke_operator.workload.connection import Workload
 from bke_operator.workload.connections import Connections, ConnectionState
 from bke_operator.workload.nodes import Node, Nodes
 
@@ -49,6 +52,7 @@ class Context:
     def __post_init__(self) -> None:
         self.ledgers: dict[Key, Ledger] = defaultdict(Ledger)
         self.on_wait: list[Callable[[Key, Key], None]] = []
+        self.closed_logins: set[tuple[Key, str]] = set()  # of neighbours, so not tried once more
         self.cluster_reads = Shared(self._reread_cluster)
         self._parents = Shared(self._parents_exist)
         self._locks: WeakValueDictionary[tuple[Key, str], asyncio.Lock] = WeakValueDictionary()
@@ -84,7 +88,7 @@ class Context:
             out_of_reach=Wait(state.reason, state.problem) if state.problem else None,
             found=self._find_node(node, workload.nodes) if workload else None,
             credentials=tuple(map(self.inventory.credentials.get, secrets_of(node))),
-            power=pool.spec.power if pool else None,
+            pool=pool,
             profiles=self.inventory.profiles_of(node.cluster_key),
             rollouts=self.inventory.rollouts_of(node.cluster_key),
             wait=self.ledgers[node.cluster_key].wait_of(node.key),
@@ -106,7 +110,25 @@ class Context:
         return self.ledgers[cluster]
 
     def budget(self, cluster: BKECluster, closed_gate: str = "") -> Budget:
-        return self.ledger(cluster.key).budget(cluster, self.now(), closed_gate)
+        beside = [m for key in self.twins(cluster.key) for m in self.ledger(key).notable.values()]
+        return self.ledger(cluster.key).budget(cluster, self.now(), closed_gate, beside)
+
+    def twins(self, cluster: Key) -> list[Key]:
+        """Return the other BKEClusters whose workers are in the same Kubernetes cluster."""
+        uid, others = self.identity(cluster), self.inventory.clusters.keys()
+        return [key for key in others if uid and key != cluster and self.identity(key) == uid]
+
+    def identity(self, cluster: Key) -> str:
+        workload = self.connections[cluster].workload
+        return workload.info.uid if workload else ""
+
+    def cohort(self, cluster: BKECluster, workload: Workload, change: Change) -> Cohort:
+        return Cohort(cluster, workload, self.ledger(cluster.key), change)
+
+    async def condemn(self, worker: Key, change: Change, harm: str, *, stops: bool) -> None:
+        """Have a worker lose a change. The one on which the harm shows also `stops` that."""
+        if node := self.inventory.nodes.get(worker):
+            await self.store.change_record(node, lambda old: _condemned(old, change, harm, stops))
 
     async def closed_gate(self, key: Key) -> str:
         """Ask the gates that the BKECluster has by now."""
@@ -147,3 +169,15 @@ class Context:
             if not metadata or "deletionTimestamp" in metadata:
                 return False
         return True
+
+
+def _condemned(record: Record, change: Change, harm: str, stops: bool) -> Record:
+    purpose, inputs = change
+    if not (probation := record.probation(purpose)) or probation.inputs != inputs:
+        return record
+    if stops:
+        stop = Stop(purpose, inputs, harm[:2000], probation.rollouts, harm=True)
+        record = record.with_stop(purpose, stop)
+    verdicts = {name: v for name, v in record.verdicts.items() if name not in probation.rollouts}
+    record = record.with_probation(purpose, replace(probation, harm=harm[:600]))
+    return replace(record, verdicts=verdicts)

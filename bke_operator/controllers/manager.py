@@ -163,5 +163,5 @@ def _request(obj: BKECluster | BKENodePool | BKEHostProfile | BKERollout) -> obj
 
 
 def _staging(cluster: BKECluster) -> object:
-    """Return the part of its status that the budget reads."""
-    return cluster.status.canaries, cluster.status.profiles
+    """Return the part of its status that the budget and the joins go by."""
+    return cluster.status.canaries, cluster.status.profiles, cluster.status.stopped_changes

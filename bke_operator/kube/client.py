@@ -140,6 +140,17 @@ class Client:
                 raise self._excess(f"{MAX_LIST >> 20} MiB of {resource.plural}")
         return found
 
+    async def items_if_allowed(
+        self, resource: Resource, namespace: str = ""
+    ) -> list[Object] | None:
+        """List as `items` does, or return None if our account may not."""
+        try:
+            return await self.items(resource, namespace)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            return None
+
     async def create(self, obj: Object, **params: str) -> Object:
         path = resource_of(obj).path(obj["metadata"].get("namespace", ""))
         return await self.request("POST", path, obj, params)

@@ -27,13 +27,13 @@ groups:
 
       - alert: BkeNodesStuck
         expr: >-
-          max by (namespace, cluster, state)
-          (bke_nodes{state=~"Initializing|BootStrapping|Upgrading|Updating|Rebooting|Patching|Deleting"}) > 0
+          max by (namespace, cluster, node, state)
+          (bke_node_state{state=~"Initializing|BootStrapping|Upgrading|Updating|Rebooting|Patching|Deleting"}) == 1
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.cluster }} has had nodes {{ $labels.state }} for an hour."
-          description: "`bke-operator status -n {{ $labels.namespace }}` shows what they wait for."
+          summary: "{{ $labels.node }} of {{ $labels.cluster }} has been {{ $labels.state }} for an hour."
+          description: "`bke-operator status -n {{ $labels.namespace }}` shows what it waits for."
 
       - alert: BkeNodeFenced
         expr: max by (namespace, cluster, node) (bke_node_fenced) == 1

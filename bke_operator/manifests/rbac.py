@@ -117,8 +117,13 @@ def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[
         _rule("", "pods", "list delete"),
         _rule("", "pods/eviction", "create"),
         _rule("apps", "deployments replicasets statefulsets", "get"),  # are their Pods back?
+        _rule("apps", "daemonsets", "get"),  # would a change of labels end one's Pod?
         _rule("apps", "deployments/scale", "patch"),  # for a drain rule's Surge
-        _rule("policy", "poddisruptionbudgets", "list"),  # for `plan`
+        _rule("autoscaling", "horizontalpodautoscalers", "list"),  # would one undo that?
+        _rule("batch", "jobs", "get"),  # would an eviction fail one?
+        _rule("", "resourcequotas", "list"),  # why is a Pod not replaced?
+        _rule("policy", "poddisruptionbudgets", "list"),
+        _rule("storage.k8s.io", "volumeattachments", "list"),
         _rule("", "services", "get"),  # where a gate's Prometheus is
         _rule("", "persistentvolumes", "get list"),  # would a removal lose data?
         _rule("", "persistentvolumeclaims", "get"),
@@ -131,6 +136,7 @@ def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[
         *_grant(WORKLOAD_ACCOUNT, everywhere),
         *_grant(WORKLOAD_ACCOUNT, [secrets, *reading("kube-system")], "kube-system"),
         *_grant(WORKLOAD_ACCOUNT, reading("kube-public"), "kube-public"),
+        *_proof_namespace(),
     ]
     if fake_nodes:  # a real Node is created by its kubelet
         objects += _grant(WORKLOAD_ACCOUNT, [_rule("", "nodes", "create")], suffix="-fake-nodes")
@@ -142,6 +148,22 @@ def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[
         ]
         objects += _grant(WORKLOAD_ACCOUNT, approving, suffix="-serving-certificates")
     return objects
+
+
+def _proof_namespace() -> list[Object]:
+    """Make the one namespace in which the account may create Pods, and only unprivileged ones."""
+    name = names.PROOF_NAMESPACE
+    namespace = manifest(resources.NAMESPACES, name)
+    namespace["metadata"]["labels"] |= {"pod-security.kubernetes.io/enforce": "restricted"}
+    # A cluster may give each new namespace a policy that denies all.
+    allow_all: Object = {"podSelector": {}, "ingress": [{}], "egress": [{}]}
+    rules = [_rule("", "pods", "create deletecollection"), _rule("", "pods/log pods/proxy", "get")]
+    rules.append(_rule("", "events", "list"))  # why has one not started?
+    return [
+        namespace,
+        manifest(resources.NETWORK_POLICIES, names.OPERATOR, name, spec=allow_all),
+        *_grant(WORKLOAD_ACCOUNT, rules, name),
+    ]
 
 
 def direct_rbac() -> list[Object]:

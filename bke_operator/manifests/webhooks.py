@@ -17,6 +17,7 @@ from bke_operator.manifests.objects import manifest
 _CONTROLS = [
     *(names.RETRY, *names.REQUESTS, names.FORCE_DRAIN, names.ABANDON_HOST, names.PAUSED),
     *(names.FAIL_IN, names.LINGER_IN, names.NOT_READY, names.FENCE, names.PENDING_PATCHES),
+    names.CONFIRM_REMOVAL,
     *names.SIGNATURES.values(),
 ]
 _OPERATOR_USER = f"system:serviceaccount:{names.SYSTEM_NAMESPACE}:{names.OPERATOR}"

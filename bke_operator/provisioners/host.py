@@ -20,6 +20,9 @@ from bke_operator.provisioners.plan import Script
 Report = Callable[[StepName], Awaitable[None]]
 """Called before each step. It may end the work by raising."""
 
+UNDO_SECONDS, UNDO_AFTER_BOOT_SECONDS = 60, 240  # for a new login to confirm an update
+PEER, NAME = "peer", "name"  # what is tried from inside a Pod
+
 HOW_TO_MOVE = (
     "move the worker: set deletionPolicy: Retain, delete its BKENode, create that again under the "
     "same name with the new ip, and update it"
@@ -46,6 +49,8 @@ class Health:
     packaged: bool = False  # its kubelet is not ours to replace
     pod_network: str = ""  # why the last Pod got none
     reboot_unknown: bool = False  # the host has no way to tell whether it requires a reboot
+    is_idle: bool = False  # it runs no Pod
+    has_undone: bool = False  # its last update, since no login has confirmed that in time
 
 
 @dataclass(frozen=True)
@@ -73,6 +78,7 @@ class Needs(IntEnum):
     REJOIN = auto()
 
 
+REBOOT = "a reboot"  # as the item that others bring along
 NEEDS_OF_IMPACT = {"None": Needs.NOTHING, "Drain": Needs.DRAIN, "Reboot": Needs.REBOOT}
 _RESTARTS = {Needs.NOTHING: (), Needs.KUBELET_RESTART: ("kubelet",)}
 
@@ -120,6 +126,13 @@ class Changes:
     @property
     def needs(self) -> Needs:
         return max((change.needs for change in self.items), default=Needs.NOTHING)
+
+    @property
+    def named(self) -> tuple[str, ...]:
+        """The first of its items in a few words, without how they come about."""
+        return tuple(
+            each.what.partition(", ")[0][:200] for each in self.items if each.what != REBOOT
+        )[:20]
 
     def __bool__(self) -> bool:
         return bool(self.items)
@@ -172,6 +185,15 @@ class Host(Protocol):
     async def try_sandbox(self, facts: Facts) -> None:
         """Prove that the runtime can start what every Pod starts with."""
 
+    def pause_image(self, facts: Facts | None) -> str:
+        """Name the image that its Pods start with. Without facts, that which a join gives it."""
+
+    async def look_from_pod(self, uid: str, peer: str, resolves: bool) -> Mapping[str, str]:
+        """From inside a Pod's network, connect to a `peer` and resolve a name, as far as asked.
+
+        Return the problem of each that could be tried, which is empty if it works.
+        """
+
     async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None: ...
 
     def diff(self, facts: Facts) -> Changes:
@@ -184,7 +206,13 @@ class Host(Protocol):
         """Put the programs on the host, and fail if they are known not to work there."""
 
     async def apply(self, changes: Changes) -> bool:
-        """Carry out staged changes, and keep what they replace. True if the kubelet restarted."""
+        """Carry out staged changes, and keep what they replace. True if the kubelet restarted.
+
+        The host undoes an update by itself, unless that is confirmed or ended in time.
+        """
+
+    async def confirm_change(self) -> None:
+        """Log in a second time, and so have the host keep its update."""
 
     async def end_change(self, *, keep: bool) -> None:
         """Keep what `apply` has done, or put the previous files back."""

@@ -195,6 +195,14 @@ class FakeHost:
 
     async def try_sandbox(self, facts: Facts) -> None: ...
 
+    async def confirm_change(self) -> None: ...
+
+    def pause_image(self, facts: Facts | None) -> str:
+        return "pause"
+
+    async def look_from_pod(self, uid: str, peer: str, resolves: bool) -> Mapping[str, str]:
+        return {}
+
     async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None: ...
 
     async def restart_services(self) -> None: ...

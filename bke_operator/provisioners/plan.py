@@ -1,16 +1,17 @@
 """What a host should be like: all that the controllers hand to a provisioner."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from bke_operator import tables
 from bke_operator.api import names
 from bke_operator.api.base import Kubelet, fingerprint
-from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.cluster import ClusterSpec, Proxy
 from bke_operator.api.node import BKENode
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.selectors import matches
 from bke_operator.api.target import Target
+from bke_operator.provisioners import redaction
 from bke_operator.provisioners.profiles import Declared
 from bke_operator.provisioners.template import Template
 
@@ -53,6 +54,7 @@ class Plan:
     declared: Declared = field(default_factory=Declared)  # by its profiles
     contents: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # of their files
     unreadable: str = ""  # why the content of one of them is missing
+    is_stranger: bool = False  # only a pool's range names it, so it is sent no password
 
     @property
     def site(self) -> Site:
@@ -77,15 +79,37 @@ class Plan:
         return self.declared.problem(self.kubelet.flags) or self.unreadable
 
     @property
-    def secret_files(self) -> list[str]:
-        """The texts that must never be shown, should a host repeat them."""
-        secret = (item for item in self.declared.of("file") if item.value.secret_key_ref)
-        return [self.contents.get(item.name, b"").decode(errors="replace") for item in secret]
+    def secrets_on_host(self) -> list[str]:
+        """The texts that we put on a host, and that must never be shown if it repeats them."""
+        files = (item.name for item in self.declared.of("file") if item.value.secret_key_ref)
+        found = [self.contents.get(name, b"").decode(errors="replace") for name in files]
+        for secret in filter(None, map(self.secrets.get, secrets_of_cluster(self.cluster))):
+            found += redaction.spellings(secret)
+        proxy = self.cluster.proxy
+        return found + [url.partition("@")[0] + "@" for url in _urls(proxy) if "@" in url]
 
     @property
     def credentials(self) -> list[str]:
         given = (each for secret in self.secrets.values() for each in secret.items())
         return [self.password, *(text for key, text in given if key != "username")]
+
+
+def _urls(proxy: Proxy | None) -> tuple[str, ...]:
+    return (proxy.http, proxy.https) if proxy else ()
+
+
+def secrets_of_cluster(cluster: ClusterSpec) -> Iterator[str]:
+    files, images = cluster.settings.http_repo, cluster.settings.image_repo
+    for ref in (
+        files and files.auth_secret_ref,
+        images and images.auth_secret_ref,
+        images and images.tls_secret_ref,
+        cluster.proxy and cluster.proxy.credentials_secret_ref,
+        cluster.artifacts.credentials_secret_ref,
+        *(registry.credentials_secret_ref for registry in cluster.registries),
+    ):
+        if ref and ref.name:
+            yield ref.name
 
 
 def host_settings(node: BKENode, cluster: ClusterSpec, declared: Declared) -> dict[str, str]:

@@ -74,13 +74,12 @@ class RealHosts:
     @asynccontextmanager
     async def open(self, plan: Plan, nodes: Nodes, metadata: NodeMetadata) -> AsyncIterator[Host]:
         assert self.ssh, "nothing is decided for a provisioner that is not usable"
-        node, installs = plan.node, None if plan.node.deleting else plan.cluster
-        password = await references.read_password(self.keys, node)
-        secrets = await references.read_secrets(self.client, node, installs)
+        password = await references.read_password(self.keys, plan.node)
+        secrets = await references.read_secrets(self.client, plan.node, plan.cluster)
         plan = replace(plan, password=password, secrets=secrets)
-        if installs:
+        plan = await references.with_contents(self.client, plan)
+        if not plan.node.deleting:
             plan = await references.with_template(self.client, plan)
-            plan = await references.with_contents(self.client, plan)
         async with self.ssh.open(plan) as host:
             yield host
 

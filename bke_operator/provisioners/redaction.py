@@ -1,7 +1,10 @@
 """Taking secrets out of what a host has printed."""
 
+import base64
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Mapping
+from urllib.parse import quote
 
 HIDDEN = "***"
 _NAMES = "password|passwd|secret|token|api[-_]?key|credential|signature"
@@ -18,6 +21,16 @@ _USUAL = re.compile(
     """.replace("NAMES", _NAMES),
     re.VERBOSE | re.DOTALL,
 )
+
+
+def spellings(secret: Mapping[str, str]) -> Iterator[str]:
+    """Yield a Secret's values but for the user's name: as they are, in a URL, and in a header."""
+    for key, value in secret.items():
+        if key == "username":
+            continue
+        yield from (value, quote(value, safe=""), json.dumps(value)[1:-1])
+        for user in {*secret.values()} - {value}:
+            yield base64.b64encode(f"{user}:{value}".encode()).decode()
 
 
 def without(text: str, secrets: Iterable[str]) -> str:

@@ -1,7 +1,8 @@
 """Resolving what BKE objects refer to, into values that a provisioner can use."""
 
 import base64
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from bke_operator import sealing
@@ -16,7 +17,7 @@ from bke_operator.kube.resources import CONFIG_MAPS, KUBELET_CONFIGS, SECRETS
 from bke_operator.management.inventory import secrets_of
 from bke_operator.management.keys import KeyStore
 from bke_operator.management.secrets import decoded, labelled, read_labelled
-from bke_operator.provisioners.plan import Plan, Script, Secrets
+from bke_operator.provisioners.plan import Plan, Script, Secrets, secrets_of_cluster
 from bke_operator.provisioners.template import Template
 from bke_operator.sealing import SealError
 
@@ -37,11 +38,18 @@ async def read_password(keys: KeyStore, node: BKENode) -> str:
         raise Failure(Reason.CREDENTIALS_UNAVAILABLE, f"{subject} {error}.") from None
 
 
-async def read_secrets(client: Client, node: BKENode, cluster: ClusterSpec | None) -> Secrets:
-    """Those for the login; with a `cluster`, also those for its registries, proxy and files."""
-    wanted = {key.name for key in secrets_of(node)}
-    wanted |= set(secrets_of_cluster(cluster)) if cluster else set()
-    return await _read_all(client, node.metadata.namespace, wanted)
+async def read_secrets(client: Client, node: BKENode, cluster: ClusterSpec) -> Secrets:
+    """Read those for the login, and for the cluster's registries, proxy and files.
+
+    A host that leaves needs the latter only hidden in what it prints, and goes without any.
+    """
+    namespace, shared = node.metadata.namespace, set(secrets_of_cluster(cluster))
+    own = {key.name for key in secrets_of(node)}
+    found = dict(await _read_all(client, namespace, own if node.deleting else own | shared))
+    for name in shared - found.keys():
+        with suppress(Failure):
+            found |= await _read_all(client, namespace, {name})
+    return found
 
 
 async def read_cluster_secrets(client: Client, cluster: BKECluster) -> Secrets:
@@ -104,17 +112,3 @@ async def with_template(client: Client, plan: Plan) -> Plan:
         return plan
     key = Key(ref.namespace or plan.node.key.namespace, ref.name)
     return replace(plan, template=Template.of(key, await client.get(KUBELET_CONFIGS, key)))
-
-
-def secrets_of_cluster(cluster: ClusterSpec) -> Iterator[str]:
-    files, images = cluster.settings.http_repo, cluster.settings.image_repo
-    for ref in (
-        files and files.auth_secret_ref,
-        images and images.auth_secret_ref,
-        images and images.tls_secret_ref,
-        cluster.proxy and cluster.proxy.credentials_secret_ref,
-        cluster.artifacts.credentials_secret_ref,
-        *(registry.credentials_secret_ref for registry in cluster.registries),
-    ):
-        if ref and ref.name:
-            yield ref.name

@@ -3,6 +3,7 @@
 import ipaddress
 import re
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,8 +84,10 @@ def scale(cluster: Cluster, replicas: int, shape: Shape | None = None) -> tuple[
     if missing:
         cluster.submit("create", objects=[worker(n, shape) for n in missing])
     for start in range(0, len(surplus), NAMES_PER_COMMAND):
-        batch = map(_name, surplus[start : start + NAMES_PER_COMMAND])
+        batch = list(map(_name, surplus[start : start + NAMES_PER_COMMAND]))
         cluster.kubectl("delete", *scope, "--wait=false", "--ignore-not-found", *batch)
+        with suppress(Error):  # those without Pods are gone already
+            cluster.kubectl("annotate", *scope, *batch, f"{names.CONFIRM_REMOVAL}=true")
     if surplus:  # until they have gone, scaling up again would take them for present
         what = f"the deleted BKENodes to go; `kubectl get bn -n {CLUSTER} -o wide` says why not"
         wait_for(lambda: not plan(present(), replicas)[1], what, PATIENCE + len(surplus) / 10)

@@ -2,12 +2,13 @@
 
 import asyncio
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from bke_operator.api.base import Key, Object
 from bke_operator.api.record import Owner
 from bke_operator.kube.client import ApiError, Client
-from bke_operator.kube.resources import DEPLOYMENTS, PODS, REPLICA_SETS, STATEFUL_SETS
+from bke_operator.kube.pod_resources import condition_of, quantity
+from bke_operator.kube.resources import DEPLOYMENTS, PODS, QUOTAS, REPLICA_SETS, STATEFUL_SETS
 from bke_operator.kube.sharing import Shared
 from bke_operator.workload.pods import owner_of
 
@@ -21,6 +22,8 @@ class Census:
     replicas: int | None = None  # how many it wants, if that can be read
     all_ready: int = 0  # how many, if its status says so. Then `pods` has only those on the Node
     next_revision: tuple[str, ...] = ()  # of a StatefulSet, which an evicted Pod may come back in
+    labels: Object = field(default_factory=dict)  # that a new Pod of it would have
+    refusal: str = ""  # why its controller cannot make one
 
 
 async def take(
@@ -40,15 +43,37 @@ async def take(
         if not (replicas := found.get("spec", {}).get("replicas", 0)):
             return Census((), 0)
         # Listing a workload that spans the fleet, for each worker, would make a rollout quadratic.
-        if replicas > _LARGE and _is_complete(found):
+        is_spread = replicas > _LARGE and len(own(on_node)) <= at_once(replicas)
+        if is_spread and _is_complete(found):
             return Census(own(on_node), replicas, all_ready=replicas)
         labels = found["spec"]["selector"].get("matchLabels", {})
         selector = ",".join(f"{key}={value}" for key, value in labels.items())
         pending = tuple(filter(None, [found.get("status", {}).get("updateRevision")]))
         listed = await client.items(PODS, owner.namespace, labelSelector=selector)
-        return Census(own(listed), replicas, next_revision=pending)
+        return Census(
+            own(listed),
+            replicas,
+            next_revision=pending,
+            labels=found["spec"].get("template", {}).get("metadata", {}).get("labels", labels),
+            refusal=condition_of(found.get("status", {}), "ReplicaFailure").get("message", ""),
+        )
 
     return dict(zip(owners, await asyncio.gather(*map(count, owners)), strict=True))
+
+
+def at_once(replicas: int) -> int:
+    """Return how many Pods of a workload without a budget a drain may move together."""
+    return max(1, replicas // 4)
+
+
+async def full_quotas(client: Client, namespace: str) -> list[str]:
+    """Name a namespace's ResourceQuotas that are used up, each with what it lacks."""
+    return [
+        f"ResourceQuota {quota['metadata']['name']} allows {name}={limit}"
+        for quota in await client.items_if_allowed(QUOTAS, namespace) or ()
+        for name, limit in quota.get("status", {}).get("hard", {}).items()
+        if quantity(quota["status"].get("used", {}).get(name, "0")) >= quantity(limit)
+    ]
 
 
 async def _read(client: Client, owner: Owner) -> Object | None:

@@ -14,9 +14,9 @@ from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import (
     CLUSTER_ROLE_BINDINGS,
     CONFIG_MAPS,
+    JOBS,
     NAMESPACES,
     ROLE_BINDINGS,
-    VOLUMES,
 )
 
 T = TypeVar("T")
@@ -66,7 +66,7 @@ class ClusterInfo:
     built_by_bke: bool = False
     allows_direct: bool = False
     lacks_rights: bool = False
-    """The account is from before `connect` let it read workloads and volumes."""
+    """The account is from an earlier release's `connect`."""
 
     @property
     def is_joinable(self) -> bool:
@@ -109,9 +109,9 @@ async def read_cluster_info(client: Client) -> ClusterInfo:
 
 
 async def _lacks_rights(client: Client) -> bool:
-    """No such volume exists, but only an account that may read volumes is told so."""
+    """Try one of the newest rights. Only an account that has it is told that there is no Job."""
     try:
-        await client.get(VOLUMES, Key("", "bke-operator-probe"))
+        await client.get(JOBS, Key("kube-system", "bke-operator-probe"))
     except ApiError as error:
         if error.status != 403:
             raise

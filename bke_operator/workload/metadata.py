@@ -27,6 +27,15 @@ class NodeMetadata:
         taints = {*record.owned.taints, *map(_taint_id, self.taints)}
         return replace(record, owned=Owned(tuple(sorted(labels)), tuple(sorted(taints))))
 
+    def labels_on(self, node: Node, owned: Owned) -> dict[str, str]:
+        """Return all the labels that a Node is to have, with those that others have set."""
+        return {k: v for k, v in node.labels.items() if k not in owned.labels} | dict(self.labels)
+
+    def but_for_labels(self, node: Node, owned: Owned) -> "NodeMetadata":
+        """Keep our labels as the Node has them now."""
+        present = {key: node.labels[key] for key in owned.labels if key in node.labels}
+        return replace(self, labels=present)
+
     def patch_for(self, node: Node, owned: Owned, *, evicting: bool = False) -> Object:
         """What is missing or left over, or nothing. What others have set stays.
 

@@ -5,7 +5,7 @@ it misses shows after the eviction, and the worker is then given back.
 """
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fractions import Fraction
 
 from bke_operator.api.base import Object
@@ -31,7 +31,7 @@ async def homeless(
 
     async def place(pod: Object) -> bool:
         for node in others:
-            if _admits(node, pod) and volumes_reach(pod, node):
+            if admits(node, pod) and volumes_reach(pod, node):
                 if node.name not in residents:
                     there = await pods.on_node(client, node.name)
                     residents[node.name] = [each for each in there if not is_finished(each)]
@@ -44,13 +44,26 @@ async def homeless(
     return [pod for pod in largest_first if not await place(pod)], len(residents)
 
 
-def selects(selector: Object, node: Node) -> bool:
-    """Whether a NodeSelector, as in a Pod's or a volume's affinity, picks this Node."""
+def selects(selector: Object, name: str, labels: Mapping[str, str]) -> bool:
+    """Tell whether a NodeSelector, as in a Pod's or a volume's affinity, picks such a Node."""
     return any(
-        all_hold(term.get("matchExpressions", ()), node.labels)
-        and all_hold(term.get("matchFields", ()), {"metadata.name": node.name})
+        all_hold(term.get("matchExpressions", ()), labels)
+        and all_hold(term.get("matchFields", ()), {"metadata.name": name})
         for term in selector["nodeSelectorTerms"]
     )
+
+
+def suits(pod: Object, name: str, labels: Mapping[str, str]) -> bool:
+    """Tell whether a Pod's selector and affinity allow a Node of this name with these labels."""
+    spec = pod["spec"]
+    affinity = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
+    is_selected = spec.get("nodeSelector", {}).items() <= labels.items()
+    return bool(is_selected and (not affinity or selects(affinity, name, labels)))
+
+
+def is_tied(pod: Object) -> bool:
+    """Tell whether its creator has chosen one Node for it, by name or by the hostname's label."""
+    return is_pinned(pod) or _HOSTNAME in pod["spec"].get("nodeSelector", {})
 
 
 def is_pinned(pod: Object) -> bool:
@@ -59,15 +72,12 @@ def is_pinned(pod: Object) -> bool:
     return any("f:nodeName" in fields.get("f:spec", {}) for fields in managed)
 
 
-def _admits(node: Node, pod: Object) -> bool:
-    spec = pod["spec"]
-    affinity = spec.get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
+def admits(node: Node, pod: Object) -> bool:
     return (
         node.ready
         and not node.unschedulable
         and not is_pinned(pod)
-        and spec.get("nodeSelector", {}).items() <= node.labels.items()
-        and (not affinity or selects(affinity, node))
+        and suits(pod, node.name, node.labels)
         and pods.tolerates(pod, (t for t in node.taints if t["effect"] != "PreferNoSchedule"))
     )
 

@@ -1,8 +1,10 @@
 """What a Pod's own object says about it."""
 
+import re
 from collections.abc import Iterable
 from datetime import datetime, timedelta
 
+from bke_operator.api import names
 from bke_operator.api.base import Object
 from bke_operator.api.record import Owner
 from bke_operator.kube.client import Client
@@ -12,10 +14,27 @@ from bke_operator.kube.resources import PODS
 MIRROR = "kubernetes.io/config.mirror"
 _TEMPLATE_HASH = "pod-template-hash"
 _STEADY = timedelta(minutes=1)
+_OWN_LIMIT = re.compile(r"Usage of EmptyDir|exceeds the total limit|exceeded its local ephemeral")
+# What Pods write there is the system's, or a log, and nothing that they would miss on another host.
+_NEW_SECONDS = 60
+_NO_DATA = re.compile(
+    r"/*(|(bin|boot|dev|etc|lib\w*|proc|run|sbin|sys|tmp|usr|opt/cni"
+    r"|var/(cache|log|run|tmp|lib/(kubelet|containerd|docker|cni)))(/.*)?)"
+)
 
 
 async def on_node(client: Client, node: str) -> list[Object]:
-    return await client.items(PODS, fieldSelector=f"spec.nodeName={node}")
+    """List a Node's Pods, but for those with which we try it out."""
+    listed = await client.items(PODS, fieldSelector=f"spec.nodeName={node}")
+    return [pod for pod in listed if not is_ours(pod)]
+
+
+def is_ours(pod: Object) -> bool:
+    return bool(pod["metadata"]["namespace"] == names.PROOF_NAMESPACE)
+
+
+def node_of(pod: Object) -> str:
+    return str(pod["spec"].get("nodeName", ""))
 
 
 def controller(pod: Object) -> Object:
@@ -36,6 +55,11 @@ def owner_of(pod: Object) -> Owner | None:
     return Owner(kind, pod["metadata"]["namespace"], name)
 
 
+def workload_of(pod: Object) -> Owner:
+    """Return its owner; or the Pod itself, if nothing would replace it."""
+    return owner_of(pod) or Owner("Pod", pod["metadata"]["namespace"], pod["metadata"]["name"])
+
+
 def revision(pod: Object) -> str:
     labels = pod["metadata"].get("labels", {})
     return str(labels.get(_TEMPLATE_HASH) or labels.get("controller-revision-hash", ""))
@@ -44,7 +68,29 @@ def revision(pod: Object) -> str:
 def has_to_go(pod: Object) -> bool:
     """Whether a drain is concerned with it. The others are part of their Node."""
     only_an_object = is_terminating(pod) and is_finished(pod)  # a finalizer may keep it for ever
-    return not (only_an_object or is_mirror(pod) or controller(pod).get("kind") == "DaemonSet")
+    return not (only_an_object or is_mirror(pod) or is_daemon(pod) or is_ours(pod))
+
+
+def is_daemon(pod: Object) -> bool:
+    return controller(pod).get("kind") == "DaemonSet"
+
+
+def is_agent(pod: Object) -> bool:
+    """Tell one of the cluster's own Pods, such as kube-proxy's or the network plugin's."""
+    is_critical = pod["spec"].get("priorityClassName", "").startswith("system-")
+    is_of_system = is_daemon(pod) and pod["metadata"]["namespace"].startswith("kube-")
+    ports = (port for each in pod["spec"]["containers"] for port in each.get("ports", ()))
+    is_ingress = any({80, 443} & {port["containerPort"], port.get("hostPort")} for port in ports)
+    return bool(((is_critical or is_of_system) and not is_ingress) or is_mirror(pod))
+
+
+def is_built_in(pod: Object) -> bool:
+    """Tell whether one of Kubernetes' own controllers keeps it, rather than an operator."""
+    return controller(pod).get("apiVersion") == "apps/v1"
+
+
+def can_finish(pod: Object) -> bool:
+    return pod["spec"].get("restartPolicy") in ("Never", "OnFailure")
 
 
 def is_mirror(pod: Object) -> bool:
@@ -63,17 +109,43 @@ def is_ready(pod: Object) -> bool:
     return condition_of(pod["status"], "Ready").get("status") == "True" and is_live(pod)
 
 
+def works(pod: Object, now: datetime) -> bool:
+    """Tell a Pod that serves. One that keeps crashing is Ready for moments at a time."""
+    return is_ready(pod) and not keeps_crashing(pod, now)
+
+
+def ails(pod: Object, now: datetime) -> bool:
+    """Tell a Pod that does not serve, and not just because it is new."""
+    age = now - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
+    has_restarted = any(each.get("restartCount") for each in container_statuses(pod))
+    return not works(pod, now) and (has_restarted or age.total_seconds() > _NEW_SECONDS)
+
+
 def is_unschedulable(pod: Object) -> bool:
     return condition_of(pod["status"], "PodScheduled").get("reason") == "Unschedulable"
 
 
 def was_rejected(pod: Object) -> bool:
-    """Whether its kubelet has refused or evicted it, whereas others fail by themselves."""
+    """Tell whether its kubelet has refused or evicted it, and not for a limit of its own."""
     status = pod["status"]
-    return status.get("phase") == "Failed" and status.get("reason") not in (
-        None,
-        "DeadlineExceeded",
-    )
+    if status.get("phase") != "Failed" or _OWN_LIMIT.search(status.get("message", "")):
+        return False
+    return status.get("reason") not in (None, "DeadlineExceeded")
+
+
+def why_unready(pod: Object) -> str:
+    status, name = pod["status"], pod["metadata"]["name"]
+    if is_unschedulable(pod):
+        return f"Pod {name} cannot be scheduled: {schedulers_word(pod)[:200].rstrip('.')}"
+    waiting = (each.get("state", {}).get("waiting", {}) for each in container_statuses(pod))
+    reason = next((each["reason"] for each in waiting if "reason" in each), status.get("reason"))
+    where = f" on {node}" if (node := node_of(pod)) else ""
+    otherwise = "restarting" if is_ready(pod) else "not Ready"
+    return f"Pod {name}{where} is {reason[:100] if reason else otherwise}"
+
+
+def schedulers_word(pod: Object) -> str:
+    return str(condition_of(pod["status"], "PodScheduled").get("message", ""))
 
 
 def container_statuses(pod: Object) -> list[Object]:
@@ -102,6 +174,18 @@ def keeps_crashing(pod: Object, now: datetime) -> bool:
 
 def has_scratch_data(pod: Object) -> bool:
     return any("emptyDir" in volume for volume in pod["spec"].get("volumes", ()))
+
+
+def data_on_host(pod: Object) -> str:
+    """Return a folder of its host in which it may keep data, if it has one."""
+    mounts = (m for each in pod["spec"]["containers"] for m in each.get("volumeMounts", ()))
+    written = {mount["name"] for mount in mounts if not mount.get("readOnly")}
+    for volume in pod["spec"].get("volumes", ()):
+        given = volume.get("hostPath") if volume["name"] in written else None
+        is_data = given and not re.fullmatch(r"Socket|.+Device", given.get("type", ""))
+        if given and is_data and not _NO_DATA.fullmatch(given["path"]):
+            return str(given["path"])
+    return ""
 
 
 def claims(pod: Object) -> set[str]:

@@ -74,11 +74,9 @@ def test_a_restore_into_an_empty_cluster_changes_nothing_on_any_host(lab, fleet)
             }
 
     def state_of(host):
-        files = {
-            line
-            for line in snapshot(host)
-            if not line.startswith(("/var/lib/containerd", "/var/lib/kubelet"))
-        }
+        of_pods = ("/var/lib/containerd", "/var/lib/kubelet", "/var/lib/cni", "/var/log/pods")
+        of_pods += ("/var/log/containers", "/run/", "kubepods", "cri-containerd", "veth")
+        files = {line for line in snapshot(host) if not line.startswith(of_pods)}
         return kubelet_pid(host), files, host.sh("cat /run/commands").stdout.count("kubeadm")
 
     hosts = [lab.fresh_host(), lab.fresh_host()]

@@ -129,6 +129,9 @@ def second(lab):
 def test_a_host_joins_a_cluster_that_is_not_the_operators_and_no_other(lab, second):
     host = lab.fresh_host()
     fleet = Fleet(lab, "other", second)
+    fleet.patch_cluster(
+        containerd=lab.get("bc", "bke-cluster", "bke-cluster")["spec"]["containerd"]
+    )
     fleet.join(host)
     assert second.kubectl("get", "nodes", "--no-headers").stdout.split()[:2] == [host.name, "Ready"]
     assert not lab.get("node", host.name)

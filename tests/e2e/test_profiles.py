@@ -115,7 +115,7 @@ def test_a_profile_reaches_only_its_workers_is_put_back_and_is_undone(real, flee
 
     fleet.kubectl("delete", "bhp", "gpu")
     assert updates(fleet, host, 5)["result"] == "Succeeded"
-    assert (host.sh(SHOW).stdout, max_pods(fleet, host)) == (PLAIN, "110")
+    until(lambda: (host.sh(SHOW).stdout, max_pods(fleet, host)) == (PLAIN, "110"))
     assert host.sh("cat /run/seen").stdout == "the host's own\n" and installed(host, "tool") == [
         "1"
     ]

@@ -103,7 +103,8 @@ def test_a_mirror_a_flag_and_a_runtime_roll_through_with_the_least_disruption(la
             ),
         )
     assert lowest() >= 2 and "DrainNode" in dict(fleet.events())
-    assert not first.sh("find /usr/local/bin /etc /var/lib/kubelet/*.* -name '*.bke-*'").stdout
+    previous_files = "find /usr/local/bin /etc /var/lib/kubelet/*.* -name '*.bke-*'"
+    until(lambda: not first.sh(previous_files, check=False).stdout)
 
 
 @pytest.mark.parametrize(

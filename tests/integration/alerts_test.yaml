@@ -35,8 +35,12 @@ tests:
         exp_samples: [{labels: "{}", value: 1}]
   - interval: 1m
     input_series:
-      - {series: 'bke_nodes{state="Patching"}', values: 1x70}
-      - {series: 'bke_nodes{state="Maintenance"}', values: 1x70}
+      - {series: 'bke_node_state{node="a",state="Patching"}', values: 1x70}
+      - {series: 'bke_node_state{node="b",state="Maintenance"}', values: 1x70}
+      # A8: a long rollout that is well has one worker after another at work.
+      - {series: 'bke_nodes{state="Upgrading"}', values: 1x70}
+      - {series: 'bke_node_state{node="c",state="Upgrading"}', values: 1x35 stale}
+      - {series: 'bke_node_state{node="d",state="Upgrading"}', values: _x35 1x35}
     promql_expr_test:
       - expr: count(ALERTS{alertname="BkeNodesStuck", alertstate="firing"}) or vector(0)
         eval_time: 56m

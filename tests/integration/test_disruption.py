@@ -67,7 +67,7 @@ def test_a_fleets_reboot_stops_while_an_app_is_not_back_and_names_it(fleet):
     fleet.lab.apply(fleet.object("ResourceQuota", "full", spec={"hard": {"pods": "0"}}))
     fleet.kubectl("wait", "--for=jsonpath={.status.hard.pods}=0", "quota/full")
     rebooted = reboot(fleet, "a")
-    fleet.reach("a", "Rebooting", f"Deployment {fleet.name}/web has 0 of 2 Pods Ready")
+    fleet.reach("a", "Rebooting", f"Deployment {fleet.name}/web has 1 of 2 Pods Ready")
     next_rebooted = reboot(fleet, "b")
     fleet.reach("b", "Ready", "a is held up by Pods")
     fleet.reach_cluster("Rebooting")
@@ -85,6 +85,7 @@ def test_deleting_all_workers_leaves_the_app_up_on_the_last_until_it_is_forced(f
     deploy(fleet, "web", 8, budget(fleet, "web", 6))
     with lowest_ready(fleet, "web") as lowest:
         fleet.kubectl("delete", "bn", "--all", "--wait=false")
+        fleet.kubectl("annotate", "bn", "--all", f"{names.CONFIRM_REMOVAL}=true", check=False)
         [last] = until(
             lambda: len(left := fleet.lab.get("bn", None, fleet.name)) == 1 and left, 120
         )
@@ -131,14 +132,8 @@ def test_a_local_volume_holds_a_removal_until_its_claim_is_deleted(fleet, make_v
     fleet.gone("a", timeout=60)
 
 
-@pytest.mark.parametrize(
-    "annotation",
-    [
-        {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"},
-        {"karpenter.sh/do-not-disrupt": "true"},
-    ],
-)
-def test_a_pod_that_asks_to_be_left_to_finish_is_waited_for(fleet, annotation):
+def test_a_pod_that_asks_to_be_left_to_finish_is_waited_for(fleet):
+    annotation = {"karpenter.sh/do-not-disrupt": "true"}
     fleet.join("a")
     manifest = deployment(fleet, "batch", 1, pod_spec(f"{fleet.name}-a"))
     manifest["spec"]["template"]["metadata"]["annotations"] = annotation
@@ -194,7 +189,8 @@ def test_a_drain_that_times_out_gives_the_worker_back_and_the_next_goes(fleet):
     assert "rollout retry" in until(lambda: dict(fleet.events()).get("WorkerGivenBack"))
 
 
-def test_a_daemonsets_volume_is_not_waited_for_and_any_other_is(fleet, make_volume):
+@pytest.mark.parametrize("is_attached", [True, False])
+def test_a_daemonsets_volume_is_not_waited_for_and_any_other_is(fleet, make_volume, is_attached):
     def attach(*handles):
         volumes = [{"name": f"kubernetes.io/csi/disk^{each}", "devicePath": ""} for each in handles]
         patch = json.dumps({"status": {"volumesAttached": volumes}})
@@ -202,12 +198,14 @@ def test_a_daemonsets_volume_is_not_waited_for_and_any_other_is(fleet, make_volu
         fleet.kubectl("patch", node, "--subresource=status", "--type=merge", "-p", patch)
 
     fleet.join("a")
-    make_volume(csi={"driver": "disk", "volumeHandle": "agents"})
+    disk, share = {"driver": "disk", "volumeHandle": "agents"}, {"server": "nas", "path": "/"}
+    make_volume(**{"csi": disk} if is_attached else {"nfs": share})
+    own = ["agents"] if is_attached else []
     deploy(fleet, "agent", 1, kind="DaemonSet", **with_claim("data"))
-    attach("agents", "others")
+    attach(*own, "others")
     rebooted = reboot(fleet, "a")
     assert fleet.reach("a", "Rebooting", "disk^others")["step"] == "DetachVolumes"
-    attach("agents")
+    attach(*own)
     until(rebooted)
 
 

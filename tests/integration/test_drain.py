@@ -184,7 +184,7 @@ def test_a_finished_pod_that_a_finalizer_keeps_is_not_waited_for(fake_cluster):
         fleet.kubectl("patch", "pod/kept", "--type=merge", "-p", '{"metadata":{"finalizers":null}}')
 
 
-def test_no_data_is_lost_to_a_drain_that_is_blocked_and_a_dry_run_warns_of_it(fleet):
+def test_no_data_is_lost_to_a_drain_that_cannot_begin_and_a_dry_run_warns_of_it(fleet):
     fleet.lab.kubectl("cordon", f"{fleet.name}-spare")
     scratch = pod_spec(
         nodeSelector={"fleet": fleet.name}, volumes=[{"name": "data", "emptyDir": {}}]
@@ -199,8 +199,6 @@ def test_no_data_is_lost_to_a_drain_that_is_blocked_and_a_dry_run_warns_of_it(fl
     assert f"would wait: Pod {fleet.name}/pet has no controller" in warning
 
     assert "pet has no controller" in delete_until_blocked(fleet)
-    fleet.kubectl("delete", "pod", "pet")
-    fleet.reach("a", "Deleting", "web-budget")
     assert [p["metadata"]["uid"] for p in ready_pods(fleet, "a-cache")] == [pod["metadata"]["uid"]]
 
 

@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from bke_operator.api import names
 from bke_operator.sandbox.scaling import CLUSTER
 from tests.support import until
 from tests.support.fakes import container, fake_node, stage
@@ -111,7 +112,10 @@ def test_pods_fill_the_zone_they_prefer_and_move_when_its_workers_are_deleted(fa
         play.apply(deployment(30, {"A-zone": 100, "B-zone": 10}))
         until(lambda: pods_by_zone() == {"A-zone": 30})
 
-        fake.kubectl("delete", "bn", "-n", CLUSTER, *zones["A-zone"], "--timeout=120s")
+        lost = "bn", "-n", CLUSTER, *zones["A-zone"]
+        fake.kubectl("delete", *lost, "--wait=false")
+        fake.kubectl("annotate", *lost, f"{names.CONFIRM_REMOVAL}=true", check=False)
+        fake.kubectl("wait", *lost, "--for=delete", "--timeout=120s")
         until(lambda: pods_by_zone() == {"B-zone": 30})
         assert not fake.kubectl("get", "nodes", f"--selector={ZONE}=A-zone").stdout
     finally:

@@ -9,6 +9,7 @@ import yaml
 
 from bke_operator import sealing
 from bke_operator.api import names
+from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode
 from bke_operator.provisioners.references import read_secrets
@@ -176,7 +177,7 @@ def test_only_a_labelled_secret_of_the_nodes_namespace_is_read(fleet, api):
     def read(namespace):
         node = fleet.bkenode("locked", credentialsSecretRef={"name": "login"})
         node = BKENode.model_validate(changed(node, {"namespace": namespace}))
-        return api.run(read_secrets(api.client, node, None))
+        return api.run(read_secrets(api.client, node, ClusterSpec()))
 
     secret = api.create(fleet.object("Secret", "login", stringData={"password": " pw\n"}))
     for value in (None, "false"):

@@ -60,11 +60,12 @@ def test_a_network_is_used_with_a_key_alone_and_its_workers_stay_without_one(fak
     pool = Pool(fake_cluster, [network, named], replicas=2, template=template).apply()
     assert pool.reach(1, "KeyRequired") == {named}, "the missing Secret may get a password"
 
-    login(**{"ssh-privatekey": "k", "sudo-password": "p"})
+    login(**{"ssh-privatekey": "k"})
     workers = pool.reach(2)
-    login(**{"ssh-privatekey": "k", "password": "p"})
-    pool.scale(3)
-    assert pool.reach(2, "KeyRequired") == workers
+    for replicas, kind in enumerate(("password", "sudo-password"), 3):
+        login(**{"ssh-privatekey": "k", kind: "p"})
+        pool.scale(replicas)
+        assert pool.reach(2, "KeyRequired") == workers
 
 
 def test_a_template_change_reaches_the_nodes_and_spares_what_others_set(fake, fake_cluster):

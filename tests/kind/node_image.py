@@ -6,8 +6,9 @@ from pathlib import Path
 
 from bke_operator.sandbox.host import shielding
 from bke_operator.sandbox.settings import DEFAULT_VERSION
-from bke_operator.sandbox.supply import conda, images, programs, systems
+from bke_operator.sandbox.supply import images, programs, systems
 from bke_operator.sandbox.supply.cache import Cache, fingerprint
+from tests.support.dns import coredns
 from tests.support.kube import capture
 
 FILES = Path(__file__).with_name("node")
@@ -54,8 +55,7 @@ def _write_images(cache: Cache, system: Path, folder: Path) -> None:
     release = programs.kubernetes(cache, DEFAULT_VERSION)
     elsewhere = {
         "etcd": programs.etcd(cache),
-        "coredns": conda.environment(cache, "coredns", "Fetching CoreDNS", "coredns")
-        / "bin/coredns",
+        "coredns": coredns(cache),
     }
     base = _tar(system, *(path.relative_to(system) for each in _BASE for path in system.glob(each)))
     listing = ("config", "images", "list", f"--kubernetes-version={DEFAULT_VERSION}")

@@ -15,6 +15,10 @@ def commands(message: str) -> list[str]:
 
 def paste(world: World, command: str) -> None:
     match shlex.split(command):
+        case ["kubectl", "annotate", kind, "-n", namespace, "-l", _, *rest]:
+            for each in world.server.all(_KINDS[kind]):
+                one = [kind, each["metadata"]["name"], "-n", namespace, *rest]
+                paste(world, shlex.join(["kubectl", "annotate", *one]))
         case ["kubectl", "annotate", kind, name, "-n", namespace, change, *_]:
             annotation, is_set, value = change.partition("=")
             annotations = {annotation.removesuffix("-"): value if is_set else None}

@@ -7,9 +7,15 @@ from datetime import timedelta
 
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.kube.client import ApiError
-from tests.support.memory import Server, clock, now
+from bke_operator.kube.resources import DISRUPTION_BUDGETS, VOLUME_CLAIMS
+from tests.support.memory import EPOCH, Server, clock, now
 
 NAMESPACE = "apps"
+IMAGE = f"registry.invalid/app@sha256:{64 * '0'}"
+ON_HOST = {
+    "volumes": [{"name": "data", "hostPath": {"path": "/srv/db"}}],
+    "containers": [{"name": "db", "volumeMounts": [{"name": "data", "mountPath": "/data"}]}],
+}
 _OWNERS = {"Deployment": "ReplicaSet"}
 
 
@@ -19,19 +25,37 @@ class App:
     replicas: int = 1  # a DaemonSet has one on each Node, whatever this says
     kind: str = "Deployment"
     budget: int = 0  # minAvailable
+    pull_seconds: float = 0  # before a new Pod's container runs
     start_seconds: float = 1
     revision: str = "a1"
-    broken: set[str] = field(default_factory=set)  # revisions or Nodes on which it is never Ready
+    broken: set[str] = field(default_factory=set)  # revisions, Nodes or Pods that fail
     restarts: int = 0
     runs_for: int = 0  # the seconds for which its container ran before the last restart
     can_create: bool = True  # False as under a quota
     annotations: Object = field(default_factory=dict)
     spec: Object = field(default_factory=dict)  # more of each Pod's
     claim: str = ""
+    probe_seconds: int = 0  # the period of its readiness probe, which fails after three
+    can_be_poisoned: bool = False  # by a host
+    lasts: float = 0  # the seconds for which it still works once it is broken
+    crashes: bool = False  # when it is broken; otherwise only its probe fails
+    crash_reason: str = "Error"
+
+
+@dataclass
+class _Run:
+    """A Pod's container."""
+
+    started: float
+    start_seconds: float
+    broken_since: float | None = None
+    restarts: int = 0
+    last: Object | None = None  # its last run
 
 
 def is_ready(pod: Object) -> bool:
-    return pod["status"].get("conditions") == [{"type": "Ready", "status": "True"}]
+    conditions = pod["status"].get("conditions", ())
+    return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
 
 def is_live(pod: Object) -> bool:
@@ -48,18 +72,22 @@ class Apps:
 
     def __init__(self, server: Server) -> None:
         self._server, self._numbers, self._due = server, itertools.count(), False
-        self._starts: dict[str, float] = {}
+        self._runs: dict[str, _Run] = {}
+        self._wakes: set[float] = set()
+        self.poisoned: set[str] = set()
         self.all: dict[str, App] = {}
         self.lost: list[tuple[str, str]] = []  # the cause and the Node of each Pod that was killed
         self.evicted: set[str] = set()  # the apps that a drain has touched
         self.evictions = 0
         self.refused: set[str] = set()  # Nodes that the scheduler passes over
         self.verdict = "No Node fits."
-        server.hooks.append(lambda plural, *_: plural in ("pods", "nodes") and self.changed())
+        server.hooks.append(self._written)
         server.before_eviction, server.scale = self._judge_eviction, self._scale
 
     def add(self, name: str, replicas: int = 1, **how) -> App:
         self.all[name] = app = App(name, replicas, **how)
+        if app.claim and not self._server.get(VOLUME_CLAIMS, app.claim, NAMESPACE):
+            self._add_volume(app.claim, csi={"driver": "disk", "volumeHandle": app.claim})
         self.changed()
         return app
 
@@ -67,17 +95,20 @@ class Apps:
         vars(self.all[name]).update(how)
         self.changed()
 
+    def poison(self, node: str, is_poisoned: bool) -> None:
+        (self.poisoned.add if is_poisoned else self.poisoned.discard)(node)
+        self.changed()
+
     def add_local_volume(self, claim: str, node: str) -> None:
         term = {"key": "kubernetes.io/hostname", "operator": "In", "values": [node]}
-        spec = {
-            "local": {"path": "/data"},
-            "claimRef": {"namespace": NAMESPACE, "name": claim},
-            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [term]}]}},
-        }
-        volume = {"metadata": {"name": f"pv-{claim}"}, "spec": spec, "status": {"phase": "Bound"}}
-        self._server.add(volume, "persistentvolumes")
-        metadata = {"namespace": NAMESPACE, "name": claim}
-        self._server.add({"metadata": metadata}, "persistentvolumeclaims")
+        affinity = {"required": {"nodeSelectorTerms": [{"matchExpressions": [term]}]}}
+        self._add_volume(claim, local={"path": "/data"}, nodeAffinity=affinity)
+
+    def _add_volume(self, claim: str, **spec) -> None:
+        metadata, name = {"namespace": NAMESPACE, "name": claim}, f"pv-{claim}"
+        volume = {"metadata": {"name": name}, "spec": spec | {"claimRef": metadata}}
+        self._server.add(volume | {"status": {"phase": "Bound"}}, "persistentvolumes")
+        self._server.add({"metadata": metadata, "spec": {"volumeName": name}}, VOLUME_CLAIMS.plural)
 
     def pods(self, app: str = "", node: str = "") -> list[Object]:
         return [
@@ -108,6 +139,15 @@ class Apps:
         if not self._due:
             self._due = True
             asyncio.get_running_loop().call_later(0.1, self._act)
+
+    def _written(self, plural: str, old: Object | None, new: Object | None) -> None:
+        if plural == "nodes" or (plural == "pods" and key_of(new or old).namespace == NAMESPACE):
+            self.changed()
+
+    def _wake_at(self, moment: float) -> None:
+        if moment > clock() and moment not in self._wakes:
+            self._wakes.add(moment)
+            asyncio.get_running_loop().call_at(moment, self.changed)
 
     def _app(self, pod: Object) -> App:
         return self.all[pod["metadata"]["labels"]["app"]]
@@ -148,7 +188,13 @@ class Apps:
     def _replicate(self, app: App, nodes: dict[str, Object]) -> None:
         live = list(filter(is_live, self.pods(app.name)))
         if app.kind == "DaemonSet":
-            for name in sorted(nodes.keys() - {pod["spec"]["nodeName"] for pod in live}):
+            wanted = app.spec.get("nodeSelector", {}).items()
+            own = {
+                name for name, node in nodes.items() if wanted <= node["metadata"]["labels"].items()
+            }
+            for pod in (pod for pod in live if pod["spec"]["nodeName"] in nodes.keys() - own):
+                self._server.delete("pods", key_of(pod))
+            for name in sorted(own - {pod["spec"]["nodeName"] for pod in live}):
                 self._create(app, nodeName=name, tolerations=[{"operator": "Exists"}])
             return
         old = [pod for pod in live if _revision(pod) != app.revision]
@@ -171,7 +217,11 @@ class Apps:
             "finalizers": ["kubelet"],
         }
         claim = {"name": "data", "persistentVolumeClaim": {"claimName": app.claim}}
-        spec |= {"containers": [{"name": "app"}], "volumes": [claim] if app.claim else []}
+        probe = (
+            {"readinessProbe": {"periodSeconds": app.probe_seconds}} if app.probe_seconds else {}
+        )
+        spec |= {"restartPolicy": "Never"} if app.kind == "Job" else {}
+        spec |= {"containers": [{"name": "app", **probe}], "volumes": [claim] if app.claim else []}
         pod = {"metadata": metadata, "spec": spec | app.spec, "status": {"phase": "Pending"}}
         self._server.add(pod, "pods")
 
@@ -194,7 +244,8 @@ class Apps:
             self._patch(pod, metadata={"finalizers": None})
         elif places := list(filter(fits, nodes)):
             best = min(places, key=lambda n: (_repels(nodes[n], pod, "PreferNoSchedule"), load(n)))
-            self._patch(pod, spec={"nodeName": best}, status={"conditions": None})
+            bound = {"type": "PodScheduled", "status": "True", "lastTransitionTime": _at(clock())}
+            self._patch(pod, spec={"nodeName": best}, status={"conditions": [bound]})
         else:
             verdict = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
             self._patch(pod, status={"conditions": [verdict | {"message": self.verdict}]})
@@ -209,27 +260,54 @@ class Apps:
                 self._server.delete("pods", key_of(pod), at_once=is_fenced)
                 if is_fenced:
                     return
-            self._starts.pop(uid, None)
-            self._patch(pod, status={"conditions": [{"type": "Ready", "status": "False"}]})
+            self._runs.pop(uid, None)
+            self._patch(pod, status={"conditions": _conditions(pod, False)})
         elif "deletionTimestamp" in pod["metadata"]:
             self._patch(pod, metadata={"finalizers": None})
         elif is_live(pod) and _repels(node, pod, "NoExecute"):
             self.lost.append(("taint", pod["spec"]["nodeName"]))
             self._server.delete("pods", key_of(pod))
         elif is_live(pod):
-            if uid not in self._starts:
-                self._starts[uid] = clock() + app.start_seconds
-                asyncio.get_running_loop().call_later(app.start_seconds, self.changed)
-            works = not app.broken & {_revision(pod), pod["spec"]["nodeName"]}
-            ready = {"type": "Ready", "status": str(works and clock() >= self._starts[uid])}
-            report = {"name": "app", "restartCount": app.restarts}
-            if app.restarts:
-                ended = now().replace(second=0)
-                began = ended - timedelta(seconds=app.runs_for)
-                run = {"startedAt": f"{began:%FT%T}Z", "finishedAt": f"{ended:%FT%T}Z"}
-                report["lastState"] = {"terminated": run}
-            status = {"phase": "Running", "conditions": [ready], "containerStatuses": [report]}
-            self._patch(pod, status=status)
+            run = self._runs.setdefault(uid, _Run(clock() + app.pull_seconds, app.start_seconds))
+            works, report = self._container(app, pod, run)
+            status = {"conditions": _conditions(pod, works), "containerStatuses": [report]}
+            self._patch(pod, status={"phase": "Running", **status})
+
+    def _container(self, app: App, pod: Object, run: _Run) -> tuple[bool, Object]:
+        """Return whether a Pod is Ready, and what its kubelet says of its container."""
+        node = pod["spec"]["nodeName"]
+        is_broken = app.broken & {_revision(pod), node, key_of(pod).name}
+        is_broken = is_broken or (app.can_be_poisoned and node in self.poisoned)
+        run.broken_since = (run.broken_since or clock()) if is_broken else None
+        up, down = run.started + run.start_seconds, float("inf")
+        if run.broken_since:
+            down = max(run.broken_since, run.started) + (app.lasts or 2 * app.crashes)
+            if app.crashes and clock() >= down:
+                ended = {"finishedAt": _at(clock()), "reason": app.crash_reason}
+                run.last = {"startedAt": _at(run.started), **ended}
+                run.started = clock() + min(300, 5 * 2**run.restarts) * bool(run.restarts) + 0.2
+                run.restarts += 1
+                return self._container(app, pod, run)
+            down += 3 * app.probe_seconds * (down > up and not app.crashes)
+            self._wake_at(down)
+        self._wake_at(run.started)
+        self._wake_at(up)
+        is_running = clock() >= run.started
+        state = {"running": {"startedAt": _at(run.started)}}
+        waiting = {"reason": "CrashLoopBackOff" if run.restarts else "ContainerCreating"}
+        report = {
+            "name": "app",
+            "imageID": IMAGE,
+            "restartCount": app.restarts + run.restarts,
+            "state": state if is_running else {"waiting": waiting},
+            "lastState": {"terminated": run.last} if run.last else {},
+        }
+        if app.restarts:
+            ended = now().replace(second=0)
+            began = ended - timedelta(seconds=app.runs_for)
+            last = {"startedAt": f"{began:%FT%T}Z", "finishedAt": f"{ended:%FT%T}Z"}
+            report |= {"state": {}, "lastState": {"terminated": last}}
+        return up <= clock() < down, report
 
     def _admit_and_attach(self, name: str, node: Object) -> None:
         live = list(filter(is_live, self.pods(node=name)))
@@ -254,9 +332,36 @@ class Apps:
             patched = self._server.patch(plural, key, {"spec": spec, "status": status})
             seen = {"observedGeneration": patched["metadata"]["generation"]}
             self._server.patch(plural, key, {"status": seen})
+        if app.budget or self._server.get(DISRUPTION_BUDGETS, app.name, NAMESPACE):
+            self._report_budget(app)
+
+    def _report_budget(self, app: App) -> None:
+        key, ready = Key(NAMESPACE, app.name), self.ready(app.name)
+        if not self._server.get(DISRUPTION_BUDGETS, app.name, NAMESPACE):
+            spec = {"selector": {"matchLabels": {"app": app.name}}}
+            self._server.add({"metadata": key._asdict(), "spec": spec}, DISRUPTION_BUDGETS.plural)
+        status = {
+            "expectedPods": app.replicas,
+            "currentHealthy": ready,
+            "desiredHealthy": app.budget,
+            "disruptionsAllowed": max(0, ready - app.budget),
+        }
+        self._server.patch(DISRUPTION_BUDGETS.plural, key, {"status": status})
 
     def _patch(self, pod: Object, **patch) -> None:
         self._server.patch("pods", key_of(pod), patch)
+
+
+def _at(moment: float) -> str:
+    return f"{EPOCH + timedelta(seconds=moment):%FT%T}Z"
+
+
+def _conditions(pod: Object, is_ready_now: bool) -> list[Object]:
+    found = {each["type"]: each for each in pod["status"].get("conditions", ())}
+    new = {"type": "Ready", "status": str(is_ready_now), "lastTransitionTime": _at(clock())}
+    if found.get("Ready", {}).get("status") != new["status"]:
+        found["Ready"] = new
+    return list(found.values())
 
 
 def _revision(pod: Object) -> str:

@@ -71,6 +71,7 @@ class Server:
         self.admit: Callable[[Object], Object] = lambda applied: applied
         self._kinds: dict[str, dict[Key, Object]] = defaultdict(dict)
         self.objects_read = 0
+        self.walled: set[str] = set()  # the Nodes to which it cannot connect
         self.written: dict[str, asyncio.Event] = {}
 
     def get(self, resource: Resource, name: str, namespace: str = "") -> Object | None:
@@ -113,6 +114,12 @@ class Server:
             items = [obj for obj in self.all(plural) if selects(obj, namespace, params)]
             self.objects_read += len(items)
             return {"metadata": {"resourceVersion": str(len(self.history))}, "items": items}
+        if not name and method == "DELETE":
+            for obj in [obj for obj in self.all(plural) if selects(obj, namespace, params)]:
+                self.delete(plural, key_of(obj), at_once=True)
+            return {}
+        if not name and plural == "pods":
+            body["status"] = {"phase": "Pending"}
         if not name and (prefix := body["metadata"].get("generateName")):
             body["metadata"]["name"] = f"{prefix}{len(self.history)}"
         key = Key(namespace, name or body["metadata"]["name"])
@@ -137,6 +144,8 @@ class Server:
             raise Conflict(409, "changed")
         if method == "POST":  # the only POST to an object
             self.before_eviction(old)
+        if "dryRun" in params:
+            return {}
         if method in ("DELETE", "POST"):
             return self.delete(plural, key, at_once=body.get("gracePeriodSeconds") == 0)
         return self.patch(plural, key, body)
@@ -190,6 +199,15 @@ class MemoryClient(Client):
             if (refusal := self._server.refusal(method, path)) and not refusal.status:
                 raise refusal
         return answer
+
+    async def text(self, path: str) -> str:
+        """Only a Pod's log and proxy are asked for, and a Pod of ours has no open port."""
+        pod = await self.request("GET", path.removesuffix("/log").partition(":9/")[0])
+        if pod["spec"]["nodeName"] in self._server.walled:
+            raise ApiError(503, "error trying to reach service: dial tcp: no route to host")
+        if "/proxy/" in path:
+            raise ApiError(503, "error trying to reach service: dial tcp: connection refused")
+        return ""
 
     async def watch(self, resource, since, namespace="", **selectors):
         server, position = self._server, int(since)

@@ -5,12 +5,16 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
 from bke_operator.api import names
+from bke_operator.api.base import key_of
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason, StepName
-from bke_operator.provisioners.host import Needs, Standing
+from bke_operator.provisioners.host import UNDO_SECONDS, Needs, Standing
 from bke_operator.provisioners.kwok import FakeHost, FakeHosts
+from bke_operator.workload.pods import is_ours
 from tests.support.memory import clock
 
+FAULTS = ("apps", "login", "address", "peer", "name", "pull")
+"""What a kubelet flag `breaks`, or a package `breaks-…`, may break."""
 _OBEYS_IN = {"works": 5, "late": 50}
 
 
@@ -35,7 +39,12 @@ class Machine:
     settings: dict[str, str] = field(default_factory=dict)
     max_pods: str = "110"
     bad_settings: int = 0  # how often it has been given room for only one Pod
-    previous: tuple[dict[str, str], str] | None = None
+    previous: tuple[dict[str, str], str, set[str]] | None = None
+    faults: set[str] = field(default_factory=set)  # from FAULTS, by a flag, a package or by itself
+    unconfirmed: asyncio.TimerHandle | None = None  # it undoes its update when this is due
+    has_undone: bool = False
+    network_seconds: float = 0  # after a boot, until Pods get an address
+    runs_pods: bool = True
 
 
 class Machines(FakeHosts):
@@ -45,6 +54,8 @@ class Machines(FakeHosts):
 
     def __init__(self, world, instant: bool) -> None:
         self._world, self._all, self.instant = world, {}, instant
+        self.kubelet_breaks: set[str] = set()  # from FAULTS, on each host that gets a new one
+        self.lasting: set[str] = set()  # those that no rollback ends
 
     def __getitem__(self, name: str) -> Machine:
         return self._all.setdefault(name, Machine())
@@ -63,6 +74,29 @@ class Machines(FakeHosts):
 
     async def bmc(self, node, given):
         return _Bmc(self._world, node.key.name)
+
+    def run_our_pods(self, plural, old, new) -> None:
+        """Play the kubelets for the Pods that try a worker out."""
+        if plural == "pods" and new and not old and is_ours(new):
+            asyncio.get_running_loop().call_later(0.05, self._start, key_of(new))
+
+    def _start(self, key) -> None:
+        server = self._world.server
+        if not (pod := server.objects.get(("pods", key))):
+            return
+        machine = self[pod["spec"]["nodeName"]]
+        is_booting = machine.boots and clock() < machine.boots[-1] + machine.network_seconds
+        if machine.dead or is_booting or "address" in machine.faults:
+            asyncio.get_running_loop().call_later(1, self._start, key)
+            return
+        pulled = "ErrImagePull" if "pull" in machine.faults else "CreateContainerConfigError"
+        reports = [
+            {"name": each["name"], "state": {"waiting": {"reason": pulled}}}
+            if "envFrom" in each
+            else {"name": each["name"], "state": {"running": {}}}
+            for each in pod["spec"]["containers"]
+        ]
+        server.patch("pods", key, {"status": {"podIP": "10.0.0.1", "containerStatuses": reports}})
 
     @asynccontextmanager
     async def open(self, plan, nodes, metadata):
@@ -103,6 +137,7 @@ class _Bmc:
 @dataclass(frozen=True)
 class _Host(FakeHost):
     world: object = None
+    session: set = field(default_factory=set)  # empty until it has logged in
 
     @property
     def _machine(self) -> Machine:
@@ -111,11 +146,28 @@ class _Host(FakeHost):
             raise Failure(Reason.HOST_UNREACHABLE, "No route to the host.")
         if machine.sshd_down:
             raise Failure(Reason.HOST_UNREACHABLE, "The host refuses the connection.")
+        if "login" in machine.faults and not self.session:
+            raise Failure(Reason.AUTHENTICATION_FAILED, "The host rejected the password.")
+        self.session.add("open")
         return machine
 
     async def connect(self):
         assert self._machine
         return {}
+
+    async def disconnect(self) -> None:
+        self.session.clear()
+
+    async def look_from_pod(self, uid, peer, resolves):
+        faults = self._machine.faults
+        return {check: "no answer" * (check in faults) for check in ("peer", "name")}
+
+    async def confirm_change(self) -> None:
+        machine = replace(self, session=set())._machine
+        if machine.has_undone:
+            raise Failure(Reason.UPDATE_FAILED, "The host has undone it by itself.")
+        if machine.unconfirmed:
+            machine.unconfirmed.cancel()
 
     async def boot_id(self) -> str:
         assert self._machine
@@ -131,7 +183,13 @@ class _Host(FakeHost):
     async def inspect(self):
         machine, facts = self._machine, await super().inspect()
         standing = facts.standing if facts.standing is Standing.JOINED else Standing.MARKED
-        health = replace(facts.health, busy=machine.busy, reboot_required=machine.wants_reboot)
+        health = replace(
+            facts.health,
+            busy=machine.busy,
+            reboot_required=machine.wants_reboot,
+            has_undone=machine.has_undone,
+            is_idle=not machine.runs_pods,
+        )
         return replace(
             facts, standing=standing if machine.marked else Standing.UNMARKED, health=health
         )
@@ -149,6 +207,7 @@ class _Host(FakeHost):
             await credentials()
             await asyncio.sleep(1)
             assert self._machine
+        self._set_faults(self._machine.faults | {self.plan.flags.get("breaks")} - {None})
         return await super().join(facts, credentials)
 
     async def apply(self, changes) -> bool:
@@ -160,11 +219,18 @@ class _Host(FakeHost):
             await asyncio.sleep(20)
             if self._machine.broken_package:
                 raise Failure(Reason.PATCH_FAILED, "apt says: no.")
-            machine.wants_reboot |= "linux" in self.plan.node.pin(names.PENDING_PATCHES)
+            pending = self.plan.node.pin(names.PENDING_PATCHES)
+            machine.wants_reboot |= "linux" in pending
+            self._set_faults(machine.faults | {f for f in FAULTS if f"breaks-{f}" in pending})
             return await super().apply(changes)
-        machine.previous = dict(machine.settings), machine.max_pods
-        if not changes.kubelet:
+        machine.previous = dict(machine.settings), machine.max_pods, machine.faults
+        if changes.kubelet:
+            self._set_faults(machine.faults | self.world.machines.kubelet_breaks)
+        else:
             self._set_max_pods(self.plan.flags.get("max-pods", "110"))
+            self._set_faults(machine.faults | {self.plan.flags.get("breaks")} - {None})
+            later = asyncio.get_running_loop().call_later
+            machine.unconfirmed = later(UNDO_SECONDS, self._undo_by_itself)
         restarted = await super().apply(changes)
         if machine.loses_connection:
             machine.loses_connection = False
@@ -173,16 +239,34 @@ class _Host(FakeHost):
 
     async def end_change(self, *, keep: bool) -> None:
         machine = self._machine
-        previous, machine.previous = machine.previous, None
         settings = dict(machine.settings)
         if not keep and names.FAKE_PREVIOUS_VERSION in self.nodes.cached(self._name).annotations:
             self.world.apps.stop_host(self._name, "downgrade", unready=True)
         await super().end_change(keep=keep)
+        machine.settings.update(settings)
+        self._end_change(keep=keep)
+        machine.has_undone = False
+
+    def _end_change(self, *, keep: bool) -> None:
+        machine = self.world.machines[self._name]
+        previous, machine.previous = machine.previous, None
+        if machine.unconfirmed:
+            machine.unconfirmed.cancel()
         if previous and not keep:
             machine.changes.append("undone")
-            settings = previous[0]
+            machine.wants_reboot |= "profiles" in machine.changes[-2] and bool(machine.boots)
+            machine.settings.clear()
+            machine.settings.update(previous[0])
             self._set_max_pods(previous[1])
-        machine.settings.update(settings)
+            self._set_faults(previous[2] | (machine.faults & self.world.machines.lasting))
+
+    def _undo_by_itself(self) -> None:
+        self._end_change(keep=False)
+        self.world.machines[self._name].has_undone = True
+
+    def _set_faults(self, faults: set[str]) -> None:
+        self.world.machines[self._name].faults = faults
+        self.world.apps.poison(self._name, "apps" in faults)
 
     async def reboot(self) -> None:
         machine = self._machine
@@ -206,8 +290,9 @@ class _Host(FakeHost):
         self.world.apps.stop_host(self._name, "reset")
 
     def _set_max_pods(self, count: str) -> None:
-        self._machine.max_pods = count
-        self._machine.bad_settings += count == "1"
+        machine = self.world.machines[self._name]
+        machine.max_pods = count
+        machine.bad_settings += count == "1"
         self.world.report(self._name, allocatable={"pods": count})
 
     def _manifest(self, name: str):

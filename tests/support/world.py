@@ -81,7 +81,7 @@ class World:
         ):
             self.server.add(obj)
         self.set_version(OLD)
-        self.server.hooks += [self._kubelet, self._sign_token]
+        self.server.hooks += [self._kubelet, self._sign_token, self.machines.run_our_pods]
 
     async def start(self, *workers: str) -> "World":
         self._operator = asyncio.create_task(self._operate())
@@ -172,9 +172,11 @@ class World:
         patch = {"metadata": {"annotations": annotations or {}}, "spec": spec}
         self.server.patch("bkenodes", Key("ns", name), patch)
 
-    def delete(self, *workers: str) -> None:
+    def delete(self, *workers: str, confirmed: bool = False) -> None:
         for name in workers:
             self.server.delete("bkenodes", Key("ns", name))
+            if confirmed and self.bkenode(name):
+                self.change(name, {names.CONFIRM_REMOVAL: "true"})
 
     def restore(self, plural: str, saved: list[Object]) -> None:
         """Put these objects in place of the present ones, as from a backup: with no status."""

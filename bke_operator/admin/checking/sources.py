@@ -24,10 +24,11 @@ from bke_operator.management.inventory import secrets_of
 from bke_operator.management.keys import KeyStore
 from bke_operator.management.secrets import decoded, labelled_text
 from bke_operator.provisioners import references
-from bke_operator.provisioners.plan import Plan
+from bke_operator.provisioners.plan import Plan, secrets_of_cluster
 from bke_operator.workload.cluster_info import ClusterInfo, read_cluster_info
+from bke_operator.workload.connection import Workload
 from bke_operator.workload.joining import target_of
-from bke_operator.workload.nodes import Node
+from bke_operator.workload.nodes import Node, Nodes
 
 if TYPE_CHECKING:
     from bke_operator.provisioners.ssh.connector import Connector
@@ -87,7 +88,7 @@ class Sources:
     async def with_cluster_secrets(self, plan: Plan) -> Plan:
         """Add the Secrets without which a host's files cannot be compared."""
         namespace, secrets = plan.node.key.namespace, dict(plan.secrets)
-        for name in references.secrets_of_cluster(plan.cluster):
+        for name in secrets_of_cluster(plan.cluster):
             key = Key(namespace, name)
             secrets[name] = labelled_text(key, await self._secret(key))
         return replace(plan, secrets=secrets)
@@ -110,6 +111,14 @@ class Sources:
                     raise
                 chosen = self._client
             yield chosen
+
+    @asynccontextmanager
+    async def connected(self, key: Key) -> AsyncIterator[Workload]:
+        """The same cluster with its Nodes, as the operator's steps know it."""
+        async with self.workload(key) as client:
+            workload = Workload(client, Nodes(client), await read_cluster_info(client))
+            await workload.nodes.cache.refresh()
+            yield workload
 
     async def _spec(self, key: Key) -> ClusterSpec:
         if given := self._given.get((BKE_CLUSTERS.kind, key)):

@@ -143,7 +143,7 @@ def _pool(
 
 
 def _addresses(hosts: Sequence[Host], listing: Listing) -> list[str]:
-    """Return ranges of the listed hosts. A network stays one, so that it gets no password."""
+    """List each host by itself. A network stays one, so that it gets no password."""
     networks = {host.network: host.place for host in hosts if host.network}
     chosen, covered = {int(IPv4Address(host.ip)) for host in hosts}, set[int]()
     for network, place in networks.items():
@@ -151,7 +151,7 @@ def _addresses(hosts: Sequence[Host], listing: Listing) -> list[str]:
             raise Error(f"{place}: {network} holds a host that is left out; list the workers")
         covered.update(span(network))
         listing.notes.append(f"{network} is a network, so the pool's Secret must hold a key")
-    return [*as_ranges(str(IPv4Address(number)) for number in chosen - covered), *networks]
+    return [*(str(IPv4Address(number)) for number in sorted(chosen - covered)), *networks]
 
 
 def _object(kind: str, name: str, spec: Object, wanted: Wanted) -> Object:

@@ -12,7 +12,7 @@ from bke_operator.admin.planning import membership, obstacles, snapshot
 from bke_operator.admin.planning.overlay import Objects, Value, overlaid
 from bke_operator.admin.planning.workers import DRAIN, REBOOT, Worker, examined
 from bke_operator.api import names
-from bke_operator.api.base import Key
+from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
@@ -38,11 +38,17 @@ from bke_operator.management.keys import KeyStore
 from bke_operator.provisioners.kwok import FakeHosts
 from bke_operator.provisioners.real import RealHosts
 from bke_operator.wording import listed
-from bke_operator.workload import gates
-from bke_operator.workload.cluster_info import read_cluster_info
+from bke_operator.workload import gates, labels
 from bke_operator.workload.connection import Workload
-from bke_operator.workload.nodes import Nodes
+from bke_operator.workload.departure import outages
+from bke_operator.workload.drain import Absence
+from bke_operator.workload.pods import workload_of
 from bke_operator.workload.scene import Scene
+
+_ABSENCES: dict[str, Absence] = {
+    Purpose.REMOVE: Absence.FOR_GOOD,
+    Purpose.MAINTENANCE: Absence.LONG,
+}
 
 
 @dataclass
@@ -57,6 +63,7 @@ class Step:
     on_request: bool = False  # only after `update`
     waits: str = ""
     blockers: Sequence[str] = ()
+    outages: Sequence[str] = ()
 
 
 @dataclass
@@ -85,9 +92,7 @@ async def plan(
         raise Error("there is no BKECluster; run `bke-operator connect`, or choose with -n")
     plans = []
     for key in sorted(concerned or objects.clusters):
-        async with Sources(client, {}).workload(key) as connected:
-            workload = Workload(connected, Nodes(connected), await read_cluster_info(connected))
-            await workload.nodes.cache.refresh()
+        async with Sources(client, {}).connected(key) as workload:
             own = in_force(each for each in objects.profiles.values() if each.cluster_key == key)
             cluster = demand.with_profiles(objects.clusters[key], own)
             going = tuple(each for each in under_way if each.cluster_key == key)
@@ -119,8 +124,8 @@ class _Planner:
         draining = [step for step in found.steps if step.disruption in (DRAIN, REBOOT)]
         budgets = await client.items(DISRUPTION_BUDGETS) if draining else []
         for step in draining:
-            name = by_name[step.worker].seen.node.node_name
-            step.blockers = await obstacles.of_drain(self.workload, name, spec.drain, budgets)
+            await self._look_ahead(step, by_name[step.worker], budgets)
+        await self._note_dependents(found.steps, by_name)
         if found.steps and (closed := await gates.first_closed(client, spec.rollout.gates)):
             found.notes.append(f"As seen from here, {closed}")
         if copies and draining:
@@ -128,6 +133,28 @@ class _Planner:
             drained = [step.worker for step in draining if step.operation != Purpose.REMOVE]
             found.scene = await snapshot.take(self.workload, spec, joined, drained, budgets)
         return found
+
+    async def _look_ahead(self, step: Step, worker: Worker, budgets: Sequence[Object]) -> None:
+        workload, spec, node = self.workload, self.cluster.spec.drain, worker.seen.joined
+        absence = _ABSENCES.get(step.operation, Absence.BRIEF)
+        if node:
+            step.blockers = await obstacles.of_drain(workload, node, spec, absence, budgets)
+        if node and absence is not Absence.FOR_GOOD:
+            step.outages = await outages(workload.client, node, workload.nodes.all(), spec)
+
+    async def _note_dependents(self, steps: Sequence[Step], workers: dict[str, Worker]) -> None:
+        """Mark the changes of labels that Pods depend on, and say which are held back."""
+        wanted = {
+            w.seen.node.node_name: w.labels_to_come for w in workers.values() if w.seen.joined
+        }
+        future = [(node, wanted.get(node.name, node.labels)) for node in self.workload.nodes.all()]
+        for step in (each for each in steps if each.operation == "Configure"):
+            node = workers[step.worker].seen.joined
+            if not node or wanted[node.name] == node.labels:
+                continue
+            if found := await labels.dependents(self.workload.client, node, wanted[node.name]):
+                step.disruption = f"unselects {listed(str(workload_of(pod)) for pod in found)}"
+                step.waits = "; ".join(labels.losses(found, node, lambda: future))
 
     def _changes(self) -> Iterator[Value]:
         changed = self.objects.changed
@@ -157,6 +184,7 @@ class _Planner:
                 found=found,
                 profiles=self.profiles,
                 rollouts=self.rollouts,
+                pool=self.objects.pools.get(node.pool_key) if node.pool_key else None,
             )
 
     def _at_once(self, workers: Sequence[Worker]) -> Iterator[Step]:

@@ -16,12 +16,13 @@ from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.node import BKENode
 from bke_operator.kube.resources import PODS
-from bke_operator.workload import departure, pods
+from bke_operator.workload import pods
 from bke_operator.workload.connection import Workload
-from bke_operator.workload.drain import PROTECTIONS
+from bke_operator.workload.guards import PROTECTIONS
 from bke_operator.workload.nodes import Node
 from bke_operator.workload.placement import REQUIRED, is_pinned
 from bke_operator.workload.scene import COPY, Scene
+from bke_operator.workload.volumes import Tied, tied
 
 _BLOCKED_SECONDS = 15  # fake Pods start at once, so a drain that takes this long is blocked
 _PLACING = ("nodeSelector", "affinity", "tolerations", "topologySpreadConstraints")
@@ -36,7 +37,7 @@ async def take(
     drained: Sequence[str],
     budgets: Sequence[Object],
 ) -> Scene:
-    volumes = await departure.bound_volumes(workload.client) or {}
+    volumes = (await tied(workload.client) or Tied({})).by_claim
     groups: dict[bytes, list[Object]] = defaultdict(list)
     priorities: dict[str, Object] = {}
     single, namespaces = [], {key_of(each).namespace for each in budgets}

@@ -46,7 +46,14 @@ class Worker:
             least = Needs.DRAIN if takes_back else Needs.NOTHING
             needs = max((each.needs for each in self.changes), default=least)
             return _COSTS.get(needs, "none")
+        if purpose is Purpose.TAINT and not self.seen.pending_taints:
+            return "none"
         return {Purpose.REBOOT: REBOOT, Purpose.REPAIR: "repair"}.get(purpose, DRAIN)
+
+    @property
+    def labels_to_come(self) -> dict[str, str]:
+        assert self.seen.joined
+        return self.seen.metadata.labels_on(self.seen.joined, self.seen.node.record.owned)
 
     def metadata(self) -> Iterator[Value]:
         """What its Node gets at once."""
@@ -85,9 +92,7 @@ async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> Worke
 
 
 async def _compared(seen: Observation, workload: Workload) -> Worker:
-    assert seen.cluster
-    plan = seen.plan(workload.target(seen.cluster.spec))
-    async with seen.provisioner.open(plan, workload.nodes, seen.metadata) as host:
+    async with seen.host(workload) as host:
         changes = probing.differences(seen, host, await host.inspect())
     found = probing.described(seen, changes)
     if not changes and not changes.obstacle:

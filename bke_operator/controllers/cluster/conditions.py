@@ -80,7 +80,8 @@ def stopped_changes(cluster: BKECluster, ledger: Ledger) -> tuple[StoppedChange,
     for key, member in sorted(ledger.notable.items()):
         for stop in (each for each in member.stops if each.cause):
             fields = {"operation": stop.purpose.value, "inputs": inputs_of(cluster, stop.purpose)}
-            stops.append(StoppedChange(worker=key.name, uid=member.uid, **fields))
+            harmful = stop.inputs if stop.harm else ""
+            stops.append(StoppedChange(worker=key.name, uid=member.uid, harmful=harmful, **fields))
     return tuple(stops[:20])
 
 
@@ -149,3 +150,13 @@ def _troubles(ledger: Ledger, workers: set[str]) -> list[str]:
 
 def _not_yet(reason: str, message: str) -> Condition:
     return condition("WorkersUpToDate", False, reason, message)
+
+
+def on_all_workers(ledger: Ledger, stops: Sequence[StoppedChange]) -> set[Purpose]:
+    """Return the kinds of change of which every worker has the latest, beyond doubt."""
+    members = ledger.members.values()
+    lacking = {Purpose(each.operation) for each in stops} | {p for p, _ in ledger.probations}
+    lacking |= {member.purpose for member in ledger.notable.values() if member.purpose}
+    lacking |= {Purpose.UPDATE} if any(member.lacks_settings for member in members) else set()
+    lacking |= {Purpose.UPGRADE} if any(m.is_behind and m.ready for m in members) else set()
+    return {Purpose.UPDATE, Purpose.UPGRADE} - lacking

@@ -61,12 +61,10 @@ class ClusterReconciler(Reconciler):
         inventory, connection, now = context.inventory, context.connection(key), context.now()
         if not connection.workload and not connection.problem:
             return None  # still connecting
-        current, ledger = (
-            demand.with_profiles(cluster, inventory.profiles_of(key)),
-            context.ledger(key),
-        )
+        profiles, ledger = inventory.profiles_of(key), context.ledger(key)
+        current = demand.with_profiles(cluster, profiles)
         workers, rollouts = inventory.workers(key), inventory.rollouts_of(key)
-        derived = status.derive(current, connection, workers, ledger, rollouts, now)
+        derived = status.derive(current, connection, workers, ledger, rollouts, profiles, now)
         await self._report(cluster, derived)
         ends = (datetime.fromisoformat(c.soak_until) for c in derived.canaries if c.soak_until)
         timers = [ledger.gathers_for(now), *((end - now).total_seconds() for end in ends)]

@@ -8,12 +8,14 @@ from urllib.parse import urlsplit
 from bke_operator.api.base import Condition, condition, stamp
 from bke_operator.api.cluster import BKECluster, ClusterStatus, Endpoint
 from bke_operator.api.node import BKENode
+from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import JOINING, ClusterState, State
 from bke_operator.controllers.cluster import conditions
 from bke_operator.controllers.disruption.ledger import Ledger
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.rollout import canary
+from bke_operator.controllers.worker import proved
 from bke_operator.wording import listed
 from bke_operator.workload import joining
 from bke_operator.workload.connections import ConnectionState
@@ -50,9 +52,8 @@ _PRECEDENCE = (
     ClusterState.UNHEALTHY,
 )
 _NO_RIGHTS = (
-    "The kubeconfig may not read Deployments, StatefulSets or volumes. So workloads are judged by "
-    "their Pods alone, and a worker whose Pods have claims is not removed. Run "
-    "`bke-operator connect {name} -n {namespace}` again."
+    "The kubeconfig is from an earlier release, and may neither start the Pod that proves a change "
+    "nor read all that a drain goes by. Run `bke-operator connect {name} -n {namespace}` again."
 )
 
 
@@ -62,6 +63,7 @@ def derive(
     workers: Sequence[BKENode],
     ledger: Ledger,
     rollouts: Sequence[BKERollout],
+    profiles: Sequence[BKEHostProfile],
     now: datetime,
 ) -> ClusterStatus:
     before, generation = cluster.status, cluster.metadata.generation
@@ -79,7 +81,9 @@ def derive(
         if workload.info.lacks_rights:
             message = _NO_RIGHTS.format(**cluster.key._asdict())
             more.append(condition("RightsGranted", False, "MissingRights", message))
-        fields["stopped_changes"] = conditions.stopped_changes(cluster, ledger)
+        fields["stopped_changes"] = stops = conditions.stopped_changes(cluster, ledger)
+        has = conditions.on_all_workers(ledger, stops)
+        fields["proved_settings"] = proved.advanced(cluster, profiles, has)
         fields["canaries"] = tuple(canary.derive(cluster, ledger, now, rollouts))
         state = next((each for each in _PRECEDENCE if each in shown), ClusterState.READY)
         endpoint = urlsplit(f"//{workload.target(cluster.spec).endpoint}")

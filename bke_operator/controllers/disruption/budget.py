@@ -5,15 +5,15 @@ and just before the cordon. A worker that only prepares keeps its place in the l
 that the order holds. It never keeps another from beginning that has got ready first.
 """
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 
 from bke_operator import remedies
 from bke_operator.api import names
 from bke_operator.api.base import Key, timestamp
 from bke_operator.api.cluster import BKECluster
-from bke_operator.api.record import Baseline, Disruption, Stage, Switching
+from bke_operator.api.record import Baseline, Disruption, Purpose, Stage, Switching
 from bke_operator.api.upkeep import StoppedChange
 from bke_operator.controllers.disruption.member import Demand, Member
 from bke_operator.controllers.wait import Wait
@@ -44,6 +44,8 @@ class Budget:
     closed_gate: str = ""
     needs_rollouts: bool = True  # a forecast takes them as made
     is_gathering: bool = False  # more workers are about to join the line
+    tried: Mapping[tuple[Purpose, str], bool] = field(default_factory=dict)  # and if it is proved
+    beside: Sequence[Member] = ()  # the notable workers of other BKEClusters of the same cluster
 
     def __post_init__(self) -> None:
         self.spec = self.cluster.spec
@@ -62,6 +64,8 @@ class Budget:
         others, rules = self._others(member, demand), demand.rules
         if any(each.unread for each in others):
             return in_turn(demand)
+        if rules.undoes:
+            return self._by_undoing(demand, others)
         own = member.disruption if member.purpose is demand.purpose else None
         if not (demand.is_asked or self.window_is_open or (own and own.stage is Stage.CHANGE)):
             return Wait(FOR_WINDOW, f"{rules.noun} waits for a maintenance window.")
@@ -75,8 +79,11 @@ class Budget:
             return stopped
         if rules.staged and self.needs_rollouts and not (own or demand.rollout):
             return in_turn(demand)
-        if member.down:  # it counts already, and has no Pods to lose
-            return None
+        others += self._beside(member)
+        if member.down:  # it counts already, but its Pods may serve while its kubelet is silent
+            is_free = member.idle or not rules.staged
+            at_work = [] if is_free else list(filter(_is_at_work, others))
+            return _behind(demand, at_work) if len(at_work) >= self.limit else None
         if member.settling and not demand.is_asked:
             return in_turn(demand)
         out = [each for each in others if each.unavailable]
@@ -86,6 +93,35 @@ class Budget:
             return _behind(demand, [each for each in others if each.moves_pods])
         recovering = _behind(demand, [each for each in others if _has_to_recover(each)])
         return recovering or (self._by_stages(member, demand, out) if rules.staged else None)
+
+    def is_stopped(self, member: Member, demand: Demand) -> bool:
+        wait = self._by_stops(member, demand, self._others(member, demand))
+        return bool(wait and wait.reason == STOPPED)
+
+    def _beside(self, member: Member) -> list[Member]:
+        """Return another BKECluster's workers. Of two with a grant, the first to begin goes."""
+        return [
+            replace(each, disruption=None) if member.disruption and _has_not_begun(each) else each
+            for each in self.beside
+        ]
+
+    def _by_undoing(self, demand: Demand, others: Sequence[Member]) -> Wait | None:
+        """Let a rollback go once those have given up that were about to get the same change."""
+        going = [each for each in others if each.disruption and not (each.failing or each.paused)]
+        is_ahead = (each.purpose is demand.purpose and _is_changing(each) for each in going)
+        if any(is_ahead) or sum(each.is_undoing for each in going) >= self.limit:
+            return in_turn(demand)
+        stuck = [each for each in others if each.is_undoing and each.failing]
+        return _behind(demand, stuck) if 2 * (len(stuck) + 1) > self.workers else None
+
+    def _by_proof(self, member: Member, demand: Demand, out: Sequence[Member]) -> Wait | None:
+        """Let the first worker go alone, and loaded ones one by one until the change is proved."""
+        is_proved = self.tried.get((demand.purpose, demand.change))
+        is_its_turn = member.disruption or not self.needs_rollouts
+        if is_proved or member.canary or not (demand.change and is_its_turn):
+            return None
+        same = [each for each in out if each.purpose is demand.purpose]
+        return _behind(demand, same if is_proved is None else list(filter(_is_proving, same)))
 
     def _others(self, member: Member, demand: Demand) -> list[Member]:
         """Return the other notable workers, as far as they count against this one."""
@@ -102,6 +138,8 @@ class Budget:
         rolling = (each for each in out if each.settling or (each.disruption and each.rules.staged))
         if elsewhere := [each for each in rolling if each.group != member.group]:
             return _behind(demand, elsewhere)
+        if wait := self._by_proof(member, demand, out):
+            return wait
         if member.disruption:  # it has had its grant
             return None
         if self.is_gathering or self.cluster.metadata.annotations.keys() & names.REQUESTS:
@@ -163,8 +201,13 @@ class Budget:
         if member.ready and serving < spec.min_workers:
             cause = f"{spec.min_workers} Ready workers must remain (minWorkers). {_RETAIN}"
             return _wait(FOR_LIMITS, demand, cause)
-        moving = [each for each in others if each.moves_pods] if member.evicts else []
-        return _behind(demand, moving)
+        if not member.evicts:
+            return None
+        others = [*others, *self._beside(member)]
+        out = [each for each in others if each.unavailable and (each.evicts or not each.deleted)]
+        out = [each for each in out if each.evicts or not each.rules.leaves]
+        moving = [each for each in others if each.moves_pods]
+        return _behind(demand, moving or (out if len(out) >= self.limit else []))
 
     def _by_health(self, member: Member, demand: Demand, others: Sequence[Member]) -> Wait | None:
         """Hold the mending of one worker while many are in trouble: the cause is elsewhere."""
@@ -206,6 +249,29 @@ def _is_being_mended(member: Member) -> bool:
     if not disruption or not member.rules.mends or member.paused:
         return False
     return disruption.switching not in (Switching.TO_ON, Switching.ON)
+
+
+def _has_not_begun(member: Member) -> bool:
+    return bool(member.disruption and member.disruption.stage is Stage.PREPARE)
+
+
+def _is_changing(member: Member) -> bool:
+    """Leave out one that has the change and waits for Pods, which may need the rollback."""
+    if not (disruption := member.disruption):
+        return False
+    is_verifying = disruption.stage is Stage.VERIFY and not disruption.blocked
+    return is_verifying or disruption.stage in (Stage.TAKE_OUT, Stage.CHANGE)
+
+
+def _is_at_work(member: Member) -> bool:
+    """Tell one whose host may be down by our doing. One that waits for Pods may need this one."""
+    return bool(member.disruption and member.rules.staged and not member.disruption.blocked)
+
+
+def _is_proving(member: Member) -> bool:
+    disruption = member.disruption
+    is_loaded = disruption and disruption.baseline and disruption.baseline.is_loaded
+    return bool(is_loaded and disruption and not disruption.proved)
 
 
 def _has_to_recover(member: Member) -> bool:

@@ -5,20 +5,25 @@ and the budget is asked about the head of each line alone.
 """
 
 from bisect import bisect_left, insort
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
-from bke_operator.api.record import Purpose
+from bke_operator.api.record import Probation, Purpose
 from bke_operator.api.upkeep import StoppedChange
 from bke_operator.controllers.disruption.budget import FOR_WORKLOADS, Budget, in_turn
+from bke_operator.controllers.disruption.deletions import Deletions
 from bke_operator.controllers.disruption.member import Demand, Member
 from bke_operator.controllers.wait import Wait
 
 GATHERING = timedelta(seconds=30)  # for the next undecided worker, before the others go ahead
 _SHORT_LINE = 25
+
+Change = tuple[Purpose, str]
+"""An operation, and a digest of what it brings to a worker."""
 
 
 class Rank(NamedTuple):
@@ -61,6 +66,10 @@ class Ledger:
         self.members: dict[Key, Member] = {}
         self.notable: dict[Key, Member] = {}
         self.ready = 0
+        self.probations: dict[Change, dict[Key, Probation]] = {}
+        self.proved = Counter[Change]()  # by how many workers
+        self.suspected: dict[Change, tuple[Key, ...]] = {}  # as its watcher has last found
+        self.deletions = Deletions()
         self.changed: set[Key] = set()
         self.waits: dict[Line, Wait] = {}
         self._lines: dict[Line, list[Key]] = {}
@@ -73,7 +82,9 @@ class Ledger:
         timed = {key for key, member in self.notable.items() if member.changes_in}
         changed, self.changed = self.changed | timed, set()
         for key in changed:
-            self._replace(key, member := read(key))
+            member = read(key)
+            self.deletions.note(key, self.members.get(key), member, now)
+            self._replace(key, member)
             if bool(member and member.undecided) != (key in self._undecided):
                 self._undecided ^= {key}
                 self._last_decision = now
@@ -87,7 +98,13 @@ class Ledger:
             return 0
         return max(0, (self._last_decision + GATHERING - now).total_seconds())
 
-    def budget(self, cluster: BKECluster, now: datetime, closed_gate: str = "") -> Budget:
+    def budget(
+        self,
+        cluster: BKECluster,
+        now: datetime,
+        closed_gate: str = "",
+        beside: Sequence[Member] = (),
+    ) -> Budget:
         return Budget(
             cluster,
             now,
@@ -97,7 +114,16 @@ class Ledger:
             self.orphaned_stops(cluster),
             closed_gate,
             is_gathering=self.gathers_for(now) > 0,
+            tried={change: self.proved[change] > 0 for change in self.probations},
+            beside=beside,
         )
+
+    def unproved(self) -> set[Purpose]:
+        """Return the operations whose change has reached a worker, and has yet to be proved."""
+        begun = (m.disruption for m in self.notable.values() if m.disruption)
+        found = {each.purpose for each in begun if not each.can_be_cancelled}
+        found |= {purpose for purpose, _ in self.probations}
+        return found - {purpose for purpose, _ in +self.proved}
 
     def in_order(self, purpose: Purpose) -> list[Member]:
         """List those that are at it or have failed at it, and then those that wait."""
@@ -109,6 +135,10 @@ class Ledger:
         lines = (line for line in self._lines if purpose in line.rank.purposes)
         waiting = sorted((line.rank[1:], key) for line in lines for key in self._lines[line])
         return [*first.values(), *(self.members[key] for _, key in waiting if key not in first)]
+
+    def is_awaited(self, change: Change) -> bool:
+        waiting = (demand for line in self._lines for demand in line.wants)
+        return any((demand.purpose, demand.change) == change for demand in waiting)
 
     def demands(self) -> set[Demand]:
         """Return all that workers wait for, or are at."""
@@ -173,6 +203,7 @@ class Ledger:
         old = self.members.pop(key, None)
         self.notable.pop(key, None)
         self.ready += bool(new and new.ready) - bool(old and old.ready)
+        self._index_probations(key, old.probations if old else (), new.probations if new else ())
         if new:
             self.members[key] = new
             if _is_notable(new):
@@ -190,6 +221,20 @@ class Ledger:
             self._line_of[key] = self._line_of[keys[0]] if keys else joined  # one copy for all
             insort(keys, key)
         self._untold.add(key)
+
+    def _index_probations(
+        self, key: Key, old: Sequence[Probation], new: Sequence[Probation]
+    ) -> None:
+        for each in old if old != new else ():
+            change = each.purpose, each.inputs
+            self.proved[change] -= each.proved
+            del self.probations[change][key]
+            if not self.probations[change]:
+                del self.probations[change], self.proved[change]
+                self.suspected.pop(change, None)
+        for each in new if old != new else ():
+            self.probations.setdefault((each.purpose, each.inputs), {})[key] = each
+            self.proved[each.purpose, each.inputs] += each.proved
 
 
 def _is_notable(member: Member) -> bool:

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from datetime import datetime
 from enum import StrEnum
 from typing import NamedTuple
 
 from bke_operator.api.base import Key
-from bke_operator.api.record import Disruption, Purpose, Stage, Stop
+from bke_operator.api.record import Disruption, Probation, Purpose, Stage, Stop
 from bke_operator.api.staging import HistoryEntry
 
 
@@ -19,6 +20,7 @@ class Rules(NamedTuple):
     permanent: bool = False  # the Pods that it moves can never return
     leaves: bool = False  # the worker goes for good: minWorkers and maxRemoving limit it
     mends: bool = False  # it is for a worker in trouble: minHealthy limits it
+    undoes: bool = False  # it takes a harmful change back, which hardly anything holds up
 
 
 NO_RULES = Rules("")
@@ -33,6 +35,7 @@ class Demand(NamedTuple):
     is_asked: bool = False  # a person wants it now, so it waits for no window
     rollout: str = ""  # its name. Staged work does not begin without one
     inputs: str = ""  # a digest of the change that the whole cluster is to get
+    change: str = ""  # a digest of the change that this worker is to get, if it can do harm
     skipped: tuple[str, ...] = ()  # the workers for which that rollout no longer waits
 
 
@@ -56,18 +59,22 @@ class Share(NamedTuple):
 class Member:
     key: Key
     uid: str = ""
+    node: str = ""  # its Node's name
     wants: tuple[Demand, ...] = ()  # the most urgent first
     disruption: Disruption | None = None
     rules: Rules = NO_RULES  # those of that disruption
     overtaken: bool = False  # it has been preparing for so long that others may go first
     ready: bool = False
     down: bool = False  # it is expected to serve, and does not
+    idle: bool = False  # it is down, and its host is gone or was seen to run no Pod
+    ready_since: datetime | None = None  # known only while it has a probation
     sick: bool = False  # it is Ready, and its Node has a condition that means trouble
     set_aside: bool = False  # it is down, and the admin has said so
     paused: bool = False
     settling: bool = False  # it has not been Ready for minReadySeconds yet
     recovered: bool = False  # it came back a moment ago
     evicts: bool = False  # its leaving would move Pods
+    deleted: bool = False  # to be reset, and nobody has confirmed that
     failing: bool = False  # its disruption has failed, and has not got past that
     unread: bool = False  # its record is yet to be migrated, and may hold a disruption
     undecided: bool = False  # it may be about to want something
@@ -76,11 +83,13 @@ class Member:
     canary: bool = False  # it is to go before all others
     last: HistoryEntry | None = None
     stops: tuple[Stop, ...] = ()  # one that it is about to try again has no cause
+    probations: tuple[Probation, ...] = ()  # those that are in force
     delayed: bool = False  # it has been given back before, and so goes last
     trouble: str = ""  # its own message, while it is held up
     due: tuple[Purpose, ...] = ()  # what the specs or a policy call for, held back or not
     shares: Mapping[str, Share] = field(default_factory=dict)  # by the id of each open rollout
     is_behind: bool = False  # its kubelet is to follow the cluster's version
+    lacks_settings: bool = False  # it serves, and has not been seen with those of the specs
     up_to_date: str = ""  # the reason of that condition
     changes_in: float | None = None  # the seconds until the clock alone may change any of this
 
@@ -89,7 +98,8 @@ class Member:
         return self.disruption.purpose if self.disruption else None
 
     def demand(self, purpose: Purpose | None) -> Demand | None:
-        return next((each for each in self.wants if each.purpose is purpose), None)
+        """Return its demand to go ahead with an operation. One to undo that does not count."""
+        return next((e for e in self.wants if e.purpose is purpose and not e.rules.undoes), None)
 
     def stop(self, purpose: Purpose) -> Stop | None:
         return next((each for each in self.stops if each.purpose is purpose), None)
@@ -109,6 +119,10 @@ class Member:
         return self.rules.staged and bool(
             self.disruption and self.disruption.stage is Stage.PREPARE
         )
+
+    @property
+    def is_undoing(self) -> bool:
+        return bool(self.disruption and self.disruption.stage is Stage.UNDO)
 
     @property
     def unavailable(self) -> bool:

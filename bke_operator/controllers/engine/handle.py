@@ -1,21 +1,28 @@
 """The BKENode that an attempt works on, as it is by now: its pins, its record and its turn."""
 
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from datetime import datetime
 
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
-from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.cluster import BKECluster, ClusterSpec
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.record import Purpose, Record
 from bke_operator.api.rollout import BKERollout
 from bke_operator.controllers.context import Context
+from bke_operator.controllers.disruption.deletions import Deletions
+from bke_operator.controllers.disruption.ledger import Change, Ledger
 from bke_operator.controllers.disruption.member import Demand, Member, Standing
+from bke_operator.controllers.proof.watch import Cohort
 from bke_operator.controllers.wait import Wait
+from bke_operator.controllers.worker import probing
+from bke_operator.controllers.worker.observation import Observation
 from bke_operator.management.pools import change_pool, recording
+from bke_operator.workload.connection import Workload
+from bke_operator.workload.nodes import Node
 
 
 @dataclass(frozen=True)
@@ -88,7 +95,62 @@ class Handle:
         return bool(demand and not self.wait_for(member, demand))
 
     def taking_turn(self) -> AbstractAsyncContextManager[None]:
-        return self._context.lock(self._began.cluster_key, "/turn")
+        """Keep every other worker of the same Kubernetes cluster from beginning meanwhile."""
+        return self._context.lock(Key("", self._context.identity(self._began.cluster_key)), "/turn")
+
+    def is_stopped(self, purpose: Purpose) -> bool:
+        """Tell whether the change that it is about to get has failed on another worker."""
+        member, cluster = (
+            self.member(),
+            self._context.inventory.clusters.get(self._began.cluster_key),
+        )
+        demand = member.demand(purpose)
+        return bool(demand and cluster and self._context.budget(cluster).is_stopped(member, demand))
+
+    def cohort(self, workload: Workload, change: Change) -> Cohort:
+        cluster = self._context.inventory.clusters.get(self._began.cluster_key)
+        return self._context.cohort(cluster or BKECluster(), workload, change)
+
+    async def condemn(self, worker: Key, change: Change, harm: str) -> None:
+        await self._context.condemn(worker, change, harm, stops=True)
+
+    def has_successor(self, change: Change) -> bool:
+        """Tell whether another worker stands in line for the same change."""
+        return self._ledger.is_awaited(change)
+
+    @property
+    def deletions(self) -> Deletions:
+        return self._ledger.deletions
+
+    def neighbours(self) -> Iterator[Observation]:
+        """Yield the workers to compare this one with: Ready, left alone, and open to a login."""
+        context, members = self._context, self._ledger.members
+        for key in sorted(members.keys() - {self._began.key}, reverse=True):
+            member, node = members[key], context.inventory.nodes.get(key)
+            if node and member.ready and not (member.disruption or member.probations):
+                seen = context.observe(node)
+                is_shut = (
+                    probing.is_rejected(seen) or (key, probing.login(seen)) in context.closed_logins
+                )
+                if seen.is_in_play and not (is_shut or seen.blocker or seen.awaits_proof):
+                    yield seen
+
+    def pass_over(self, neighbour: Observation) -> None:
+        """Leave a neighbour alone that has not let us in, since each try may count against us."""
+        self._context.closed_logins.add((neighbour.node.key, probing.login(neighbour)))
+
+    def labels_to_come(self, nodes: Iterable[Node]) -> Iterator[tuple[Node, Mapping[str, str]]]:
+        """Yield each Node with the labels that it is to have by the specs."""
+        context = self._context
+        for node in nodes:
+            keys = context.inventory.by_node_name[self._began.cluster_key, node.name]
+            own = next(filter(None, map(context.inventory.nodes.get, keys)), None)
+            wanted = own and context.observe(own).metadata.labels_on(node, own.record.owned)
+            yield node, wanted or node.labels
+
+    @property
+    def _ledger(self) -> Ledger:
+        return self._context.ledger(self._began.cluster_key)
 
     def open_rollouts(self) -> dict[str, BKERollout]:
         """Return its cluster's rollouts that have not ended, by their ids."""

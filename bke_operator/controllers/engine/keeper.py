@@ -10,7 +10,7 @@ from typing import Any
 
 from bke_operator import telemetry
 from bke_operator.api import names
-from bke_operator.api.record import Disruption, Record, Result, Stage, Stop, Verdict
+from bke_operator.api.record import Disruption, Purpose, Record, Result, Stage, Stop, Verdict
 from bke_operator.api.states import Event
 from bke_operator.controllers.engine import records
 from bke_operator.controllers.engine.attempt import Attempt
@@ -114,13 +114,14 @@ class Keeper:
         operation, handle = self._operation, self._handle
 
         def committed(record: Record) -> Record:
+            stage = Stage.UNDO if self.stage is Stage.UNDO else Stage.CHANGE
             record = self._granted(learned(record))
             assert record.disruption
             if record.disruption.can_be_cancelled:
                 if not (operation.rules.leaves or handle.wants(operation.purpose)):
                     raise GivenUp
                 record = record.with_disruption(rollouts=handle.rollouts(operation.purpose))
-            return records.moved(record, Stage.CHANGE, waiting={step: handle.now()}, **notes)
+            return records.moved(record, stage, waiting={step: handle.now()}, **notes)
 
         if self.stage is not Stage.CHANGE:
             self.use_up(names.FORCE_DRAIN)
@@ -129,20 +130,23 @@ class Keeper:
         finally:
             self._spent.clear()
 
-    def stop(self, cause: str = "") -> None:
+    @property
+    def change(self) -> tuple[Purpose, str]:
+        """What this brings. The specs may have been corrected since it was committed."""
+        delivery, disruption = self._operation.brings, self.disruption
+        tried = delivery and disruption and delivery.tried(disruption)
+        return self._operation.purpose, tried or (
+            delivery.on_worker(self._attempt.seen) if delivery else ""
+        )
+
+    def stop(self, cause: str = "", *, harm: bool = False) -> None:
         """Keep this change from every other worker; and with a `cause`, from this one too."""
-        operation, disruption = self._operation, self.disruption
-        if not (operation.brings and disruption):
+        purpose, inputs = self.change
+        if not (self._operation.brings and self.disruption):
             return
-        # The specs may have been corrected meanwhile, and what they now ask for has not failed.
-        inputs = operation.brings.tried(disruption) or operation.brings.on_worker(
-            self._attempt.seen
-        )
-        stop = Stop(
-            operation.purpose, inputs, cause[:2000], self._handle.rollouts(operation.purpose)
-        )
-        if cause or not self.record.stop(operation.purpose):
-            self.defer(lambda record: record.with_stop(operation.purpose, stop))
+        stop = Stop(purpose, inputs, cause[:2000], self._handle.rollouts(purpose), harm)
+        if cause or not self.record.stop(purpose):
+            self.defer(lambda record: record.with_stop(purpose, stop))
 
     def conclude(self, conclusion: Conclusion, stage: Stage) -> None:
         """Note the result, and move on to a stage that follows it."""
@@ -153,11 +157,24 @@ class Keeper:
             answered = self._handle.rollouts(purpose)
         verdicts, still_open = self._verdicts(conclusion, answered), self._handle.open_rollouts()
         is_known = result is Result.CANCELLED and disruption.entry and disruption.entry.result
+        message, delivery, (_, inputs) = (
+            conclusion.message[:300],
+            self._operation.brings,
+            self.change,
+        )
+        if result is Result.SUCCEEDED:
+            message = f"{message} {disruption.left_out}".rstrip()
 
         def concluded(record: Record) -> Record:
+            if result is Result.SUCCEEDED:
+                record = records.with_proof(record, disruption)
+            if result is Result.SUCCEEDED and delivery and disruption.changed_at:
+                before = record.host if delivery.can_be_undone else None
+                probation = records.probation(disruption, inputs, answered, before)
+                record = record.with_probation(purpose, probation)
             record = records.moved(conclusion.learned(record), stage, rollouts=answered)
             if not is_known:  # a cancel does not hide what came before it
-                fields = {"result": result.value, "message": conclusion.message[:300]}
+                fields = {"result": result.value, "message": message[:900]}
                 record = record.with_disruption(entry=records.entry_with(disruption, **fields))
             if result.is_success or result is Result.REFUSED:
                 record = record.with_stop(purpose, None).with_delay(purpose, None)

@@ -23,9 +23,14 @@ class GivenUp(Exception):
     """The work does not go ahead. With no `cause`, it is no longer wanted or allowed."""
 
     def __init__(
-        self, cause: str = "", delay: timedelta | None = DELAY, *, is_for_pods: bool = True
+        self,
+        cause: str = "",
+        delay: timedelta | None = DELAY,
+        *,
+        is_for_pods: bool = True,
+        instead: str = "is no longer wanted",
     ) -> None:
-        self.cause, self.delay = cause, delay
+        self.cause, self.delay, self.instead = cause, delay, instead
         self.is_for_pods = is_for_pods  # then force-drain is a way past it
 
 
@@ -108,6 +113,7 @@ class Delivery:
     aftermath: str  # how a host on which it has failed is left
     remedy: str = "Correct the spec, or"
     tried: Callable[[Disruption], str] = lambda _: ""  # as `on_worker`, of what has been committed
+    can_be_undone: bool = True
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ Every way out ends in a `Conclusion`, and then in the steps that put the worker 
 """
 
 import asyncio
+import re
 from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from itertools import count
@@ -27,9 +28,9 @@ from itertools import count
 from bke_operator import remedies, telemetry
 from bke_operator.api import names
 from bke_operator.api.base import Key, timestamp
-from bke_operator.api.errors import Failure
+from bke_operator.api.errors import Failure, Harm
 from bke_operator.api.record import Delay, Result, Stage
-from bke_operator.api.states import Event, Reason, Retry
+from bke_operator.api.states import Event, Reason, Retry, StepName
 from bke_operator.controllers.engine import failures, records
 from bke_operator.controllers.engine.attempt import Attempt, Outcome
 from bke_operator.controllers.engine.failures import Kind, Response
@@ -138,7 +139,7 @@ class _Runner:
             return await self._leave_unreached(failure)
         if response is Response.UNDO and operation.undo:
             telemetry.FAILURES.labels(operation.shown.reason).inc()
-            keeper.stop(str(failure))
+            keeper.stop(str(failure), harm=isinstance(failure, Harm))
             self._failed = operation.failed(work, failure)
             keeper.conclude(self._failed, Stage.UNDO)
             return await keeper.store()
@@ -172,7 +173,7 @@ class _Runner:
             keeper.defer(lambda record: record.with_delay(purpose, delay))
             keeper.conclude(Conclusion(Result.GIVEN_BACK, delay.cause), Stage.SETTLE)
         elif notes.stage is not Stage.PREPARE:
-            unchanged = f", unchanged: its {purpose} is no longer wanted"
+            unchanged = f", unchanged: its {purpose} {why.instead}"
             message = f"Back in service{'' if self._operation.hold else unchanged}."
             keeper.conclude(Conclusion(Result.CANCELLED, message), Stage.SETTLE)
 
@@ -203,14 +204,19 @@ class _Runner:
         if entry and entry.result:
             stored = Conclusion(Result(entry.result), entry.message)
         try:
+            if not self._failed:
+                await self._progress.enter(StepName.ROLL_BACK, operation.shown.state)
             await self._steps(operation.undo)
         except Failure as failure:
             if operation.kind_of(work, failure) is not Kind.BROKEN:
                 raise
             cause = (stop and stop.cause) or stored.message
-            also = "" if str(failure) in cause else f" Undoing that has failed too: {failure}"
-            raise work.failure(f"{cause}{also} It stays out of service.") from None
-        keeper.defer(lambda record: records.moved(record, Stage.SETTLE))
+            news = " ".join(s for s in re.split(r"(?<=\.) ", str(failure)) if s not in cause)
+            if news and operation.brings and operation.brings.can_be_undone:
+                news = f"Undoing that has failed too: {news}"
+            said = filter(None, [cause, news, "It stays out of service."])
+            raise work.failure(" ".join(said)) from None
+        keeper.defer(records.undone)
         keeper.tell_later(self._failed or stored)
         keeper.use_up(names.FORCE_DRAIN)
 

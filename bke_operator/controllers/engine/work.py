@@ -15,6 +15,7 @@ from bke_operator.controllers.engine import records
 from bke_operator.controllers.engine.attempt import Attempt
 from bke_operator.controllers.engine.keeper import Change, Keeper
 from bke_operator.controllers.engine.operation import Operation
+from bke_operator.controllers.proof.watch import Cohort
 from bke_operator.provisioners.host import Host
 from bke_operator.workload.connection import Workload
 from bke_operator.workload.nodes import Node
@@ -65,6 +66,17 @@ class Work:
     def notes(self) -> Disruption:
         """What the steps have noted so far."""
         return self._keeper.disruption or Disruption(self.operation.purpose, Stage.PREPARE)
+
+    @property
+    def cohort(self) -> Cohort:
+        """The other workers that have the change which this brings."""
+        return self.handle.cohort(self.workload, self._keeper.change)
+
+    @property
+    def own_cohort(self) -> Cohort:
+        """The same, once this worker has the change too."""
+        own = records.probation(self.notes, self._keeper.change[1], (), None)
+        return replace(self.cohort, own=(self.handle.member(), own))
 
     @property
     def has_grant(self) -> bool:

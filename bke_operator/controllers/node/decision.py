@@ -8,12 +8,12 @@ from bke_operator.api import names
 from bke_operator.api.node import LastFailure
 from bke_operator.api.record import Delay, Disruption, Purpose, Stage
 from bke_operator.api.states import Reason, State, StepName
-from bke_operator.controllers.disruption.budget import FOR_TURN, in_turn
+from bke_operator.controllers.disruption.budget import FOR_TURN, STOPPED, in_turn
 from bke_operator.controllers.engine.operation import DELAY
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import DRY_RUN, PAUSED, Wait
-from bke_operator.controllers.worker import inputs, probing
+from bke_operator.controllers.worker import inputs, probing, proved
 from bke_operator.controllers.worker.observation import Observation
 
 
@@ -24,6 +24,7 @@ class Action(Enum):
     FOLLOW = auto()  # the Node's readiness
     CHECK = auto()
     JOIN = auto()
+    TRY_OUT = auto()  # with a Pod, once its Node is first Ready
     PROBE = auto()  # its host; the status follows the Node meanwhile
     OPERATE = auto()  # have the engine go on with an operation
     GIVE_BACK = auto()  # have it end one that is no longer wanted
@@ -47,6 +48,7 @@ class Decision:
 _STATES = {
     Action.CHECK: (State.INITIALIZING,),
     Action.JOIN: (State.INITIALIZING, State.BOOTSTRAPPING),
+    Action.TRY_OUT: (State.BOOTSTRAPPING,),
     Action.PROBE: (State.READY,),
     Action.RELEASE: (State.DELETING,),
 }
@@ -162,7 +164,9 @@ def _membership(seen: Observation) -> Decision:
             return Decision(Action.FOLLOW)
         if seen.cluster and (missing := seen.provisioner.missing(seen.info, seen.cluster.spec)):
             wait = wait or Wait("ClusterNotReady", " ".join(missing))
-        if problem := seen.profile_problem:
+        if stopped := proved.obstacle(seen):
+            wait = wait or Wait(STOPPED, stopped)
+        if problem := proved.for_join(seen).profile_problem:
             wait = wait or Wait("ProfileConflict", problem)
     if wait is DRY_RUN:
         return Decision(Action.CHECK)
@@ -176,7 +180,11 @@ def _in_service(seen: Observation) -> Decision:
             return decision
         if failure and failure.during in decision.states:
             return Decision(Action.BACK_OFF)
-    return Decision(Action.PROBE if probing.next_probe(seen) == 0 else Action.FOLLOW)
+    is_probe_due = probing.next_probe(seen) == 0
+    is_up = seen.joined and seen.joined.ready and not (disruption or seen.blocker)
+    if seen.awaits_proof and is_up and not (failure and is_probe_due):
+        return Decision(Action.TRY_OUT)
+    return Decision(Action.PROBE if is_probe_due else Action.FOLLOW)
 
 
 def _next_in(seen: Observation, disruption: Disruption) -> Decision | None:

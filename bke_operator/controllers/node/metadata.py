@@ -8,7 +8,7 @@ from bke_operator.controllers.context import Context
 from bke_operator.controllers.manager import Reconciler
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.queue import Queue
-from bke_operator.workload import marks
+from bke_operator.workload import labels, marks
 from bke_operator.workload.metadata import NodeMetadata
 from bke_operator.workload.nodes import Node
 
@@ -42,6 +42,15 @@ class MetadataReconciler(Reconciler):
         if _is_in_step(seen, joined, wanted):
             return
         telemetry.subject.set(str(key))
+        owned = node.record.owned
+        labels_after = wanted.labels_on(joined, owned)
+        is_held = labels_after != joined.labels and bool(
+            await labels.dependents(workload.client, joined, labels_after)
+        )
+        if is_held != node.record.requests.relabels:
+            await context.store.change_record(node, lambda now: now.with_requests(relabels=is_held))
+        if is_held:  # until its turn
+            wanted = wanted.but_for_labels(joined, owned)
         # Noted before it is set and until it is removed, so that a crash orphans nothing.
         owned = (await context.store.change_record(node, wanted.added_to)).record.owned
         context.store.fence()
@@ -60,7 +69,8 @@ def _is_in_step(seen: Observation, joined: Node, wanted: NodeMetadata) -> bool:
     record = seen.node.record
     if wanted.patch_for(joined, record.owned) or (not record.disruption and marks.lifted(joined)):
         return False
-    return record.owned == wanted.owned and _versioned(record, seen) == record
+    is_noted = record.owned == wanted.owned and not record.requests.relabels
+    return is_noted and _versioned(record, seen) == record
 
 
 def _versioned(record: Record, seen: Observation) -> Record:

@@ -15,7 +15,7 @@ from bke_operator.api.states import Event, Reason, State, StepName
 from bke_operator.api.upkeep import Evidence, HostStatus
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.node import status
-from bke_operator.controllers.node.decision import Decision
+from bke_operator.controllers.node.decision import Action, Decision
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.workload.nodes import Node
@@ -49,6 +49,7 @@ _DOING = {
     StepName.FENCE: "The host is off. Waiting for its Pods and volumes to move.",
     StepName.REBOOT: "Rebooting the host.",
     StepName.BOOT: "Waiting for the host and its Node to come back.",
+    StepName.PROVE: "Starting a Pod, and trying its network, names and pulls.",
     StepName.RECOVER: "Checking that the workloads are as available as before.",
     None: "It is drained. Checking that its Pods run elsewhere.",
 }
@@ -70,7 +71,8 @@ class Progress:
         self._shown, self._warnings = seen.node.status, seen.node.status.warnings
         self._state = decision.states[0]
         self._own = OPERATIONS[decision.purpose].shown if decision.purpose else None
-        self._step: StepName | None = self._own.first if self._own else StepName.CHECK
+        first = StepName.PROVE if decision.action is Action.TRY_OUT else StepName.CHECK
+        self._step: StepName | None = self._own.first if self._own else first
         self._message, self._writing = "", asyncio.Lock()
         self._began: float | None = None
         self._seconds: dict[str, float] = {}

@@ -29,10 +29,10 @@ from bke_operator.controllers.node import requests, status
 from bke_operator.controllers.node.decision import Action, Decision, decide, same_failure
 from bke_operator.controllers.node.migration import migrate
 from bke_operator.controllers.node.progress import Progress
-from bke_operator.controllers.operations import OPERATIONS, join, probe, release
+from bke_operator.controllers.operations import OPERATIONS, join, probe, release, try_out
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import Wait
-from bke_operator.controllers.worker import asked, inputs, probing
+from bke_operator.controllers.worker import asked, inputs, probing, proved
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.client import ApiError
 from bke_operator.kube.queue import Queue
@@ -45,6 +45,7 @@ Work = Callable[[Attempt], Awaitable[Outcome]]
 _PLAIN_WORK: dict[Action, Work] = {
     Action.CHECK: join.check,
     Action.JOIN: join.join,
+    Action.TRY_OUT: try_out.try_out,
     Action.PROBE: probe.probe,
     Action.RELEASE: release.release,
 }
@@ -183,6 +184,8 @@ class NodeReconciler(Reconciler):
                 return 0  # they changed while the status was written
             workload = context.connection(node.cluster_key).workload
             progress = Progress(context, seen, decision, same_failure(seen, decision))
+            if action is Action.JOIN and not node.spec.adopt:
+                seen = proved.for_join(seen, context.ledger(node.cluster_key).unproved())
             attempt = Attempt(seen, progress, Handle(context, node), workload)
             task = context.tasks.create_task(_run(work, attempt, progress))
             task.add_done_callback(lambda _: self.queue.add(node.key))
@@ -223,6 +226,8 @@ def _work_for(decision: Decision) -> Work | None:
 def _is_pointless(running: _Running, seen: Observation) -> bool:
     """Tell whether work that is running has been overtaken by events."""
     decision, disruption = running.decision, seen.node.record.disruption
+    if decision.action is Action.TRY_OUT:
+        return bool(disruption) or not (seen.joined and seen.joined.ready)
     if decision.action is Action.PROBE:  # one that hangs must hold up neither status nor work
         ready = seen.node.ready_condition
         has_flipped = not seen.joined or not ready or seen.joined.ready != (ready.status == "True")

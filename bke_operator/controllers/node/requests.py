@@ -43,6 +43,8 @@ def take(seen: Observation, lapsed: Container[str]) -> Intake:
     for annotation, why in _spent(seen, lapsed).items():
         intake.taken.append(annotation)
         intake.complaints.append(f"{annotation} is removed: {why}. Set it again when it is needed.")
+    if names.CONFIRM_REMOVAL in seen.node.metadata.annotations and not seen.node.deleting:
+        intake.taken.append(names.CONFIRM_REMOVAL)  # it must not confirm the next prune
     return intake
 
 
@@ -78,7 +80,7 @@ def _without_the_outdated(seen: Observation) -> Record:
     record = seen.node.record
     if record.stops and seen.cluster:  # or one would return with the same settings
         record = replace(record, stops=stops_of(seen))
-    if record.delays and seen.joined and not seen.pending_taints:
+    if record.delays and seen.joined and not seen.needs_relabelling:
         record = record.with_delay(Purpose.TAINT, None)
     for delay in (each for each in record.delays if each.until and each.until <= seen.now):
         if seen.joined and not seen.node.deleting and delay.purpose not in demand.due(seen):

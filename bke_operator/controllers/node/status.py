@@ -36,7 +36,8 @@ def derive(seen: Observation, decision: Decision) -> NodeStatus:
         return _waiting(seen, decision.wait)
     if decision.action is Action.BACK_OFF:
         return _failed(seen)
-    follows = decision.action in (Action.FOLLOW, Action.PROBE)
+    is_first_try = decision.action is Action.TRY_OUT and not seen.node.status.last_failure
+    follows = is_first_try or decision.action in (Action.FOLLOW, Action.PROBE)
     return _following(seen) if follows else seen.node.status
 
 
@@ -127,7 +128,10 @@ def _following(seen: Observation, joining: bool = False) -> NodeStatus:
         remedy = f"To join the host again, run {remedies.retry(seen.node.key)}."
         message = f"Node {status.node_ref and status.node_ref.name} {gone}. {remedy}"
         return _status(seen, State.NOT_READY, Wait("NodeMissing", message), **_CLEARED)
-    if found.ready:
+    if found.ready and seen.awaits_proof:
+        message = f"Node {found.name} is Ready, and a Pod has yet to work on it."
+        state, wait = State.NOT_READY, Wait(JOINING, message)
+    elif found.ready:
         state, wait = State.READY, Wait("NodeReady", f"Node {found.name} is Ready.")
     else:
         first_time = joining or any(old.reason == JOINING for old in status.conditions)
@@ -156,7 +160,10 @@ def _given_up(seen: Observation) -> Iterator[LastFailure]:
         operation = OPERATIONS[stop.purpose]
         if stop.cause and stop.purpose is not undoing and (delivery := operation.brings):
             remedy = f"{delivery.remedy} run {remedies.retry(seen.node.key)}."
-            left = f"{delivery.aftermath}, and no other worker gets this change."
+            harmful = seen.node.record.probation(stop.purpose)
+            is_pending = harmful and harmful.harm and delivery.can_be_undone
+            aftermath = "Its rollback waits for its turn" if is_pending else delivery.aftermath
+            left = f"{aftermath}, and no other worker gets this change."
             yield LastFailure(
                 during=operation.shown.state,
                 step=StepName(stop.purpose),

@@ -1,7 +1,7 @@
 """The work that is done on one worker, with one file for each kind.
 
-Those that take a worker out of service are values, which `engine/runner.py` carries out. A join, a
-probe and a release are plain functions, since they have no turn, no stages and nothing to undo.
+Those that take a worker out of service are values, which `engine/runner.py` carries out. A join,
+its try-out, a probe and a release are plain functions, since they have no turn and nothing to undo.
 """
 
 from bke_operator.api.cluster import BKECluster

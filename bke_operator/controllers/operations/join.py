@@ -6,7 +6,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.checks import require_none_blocks
 from bke_operator.api.errors import Failure
-from bke_operator.api.record import HostRecord, Record
+from bke_operator.api.record import HostRecord, Proof, Record
 from bke_operator.api.states import Event, Reason, State, StepName
 from bke_operator.api.target import Credentials
 from bke_operator.api.versions import is_below, is_version
@@ -14,7 +14,8 @@ from bke_operator.controllers.engine.attempt import Attempt, Outcome
 from bke_operator.controllers.steps.power import switch_on
 from bke_operator.controllers.steps.waiting import next_boot, node_until
 from bke_operator.controllers.worker import preflight, probing
-from bke_operator.provisioners.host import Facts, Host, Needs, Standing
+from bke_operator.provisioners.host import Changes, Facts, Host, Needs, Standing
+from bke_operator.wording import few
 from bke_operator.workload.nodes import Node
 from bke_operator.workload.tokens import Tokens
 
@@ -120,11 +121,22 @@ async def _apply_profiles(attempt: Attempt, host: Host) -> None:
         raise Failure(Reason.PROFILE_FAILED, changes.obstacle)
     if changes:
         await host.apply(changes)
-        await host.end_change(keep=True)
+        await _confirm(host, changes)
     if changes.needs is Needs.REBOOT:
         boot_id = await host.boot_id()
         await host.reboot()
         await next_boot(host, boot_id)
+
+
+async def _confirm(host: Host, changes: Changes) -> None:
+    """Keep a host's profiles if a new login works with them, and otherwise take them back."""
+    try:
+        await host.confirm_change()
+    except Failure as failure:
+        await host.end_change(keep=False)
+        message = f"No new login works after the change of {few(changes.named)}, so that is undone."
+        raise Failure(Reason.PROFILE_FAILED, f"{message} {failure}") from None
+    await host.end_change(keep=True)
 
 
 async def _bootstrap(attempt: Attempt, host: Host, facts: Facts) -> bool:
@@ -192,5 +204,8 @@ async def _finish(attempt: Attempt, node: Node) -> Node:
         node, lambda now: seen.metadata.patch_for(now, owned)
     )
     version = version if is_version(version) else ""
-    await attempt.handle.change(lambda old: replace(old.with_host(version=version), joined=True))
+    proof = None if seen.node.spec.adopt or node.is_fake else Proof(due=True)
+    await attempt.handle.change(
+        lambda old: replace(old.with_host(version=version), joined=True, proof=proof)
+    )
     return node

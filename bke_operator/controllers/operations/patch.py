@@ -1,6 +1,6 @@
 """Installing the updates of a host's own packages.
 
-No package can be taken back. After a failure the worker returns to service only if a Pod can start
+No package can be taken back. After a failure the worker returns to service only if Pods work
 on it, and no other worker is patched.
 """
 
@@ -15,8 +15,21 @@ from bke_operator.controllers.engine.operation import Conclusion, Delivery, Oper
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import packages
 from bke_operator.controllers.steps.host import await_idle_host, prove_host
-from bke_operator.controllers.steps.reboot import await_node, noting_reboot, reboot_host
-from bke_operator.controllers.steps.taking_out import SETTLE, take_out
+from bke_operator.controllers.steps.login import prove_login
+from bke_operator.controllers.steps.probation import (
+    await_recovery,
+    begin_probation,
+    take_out,
+    watch_workloads,
+)
+from bke_operator.controllers.steps.proof import note_what_works, prove_pods
+from bke_operator.controllers.steps.reboot import (
+    await_node,
+    is_before_reboot,
+    noting_reboot,
+    reboot_host,
+)
+from bke_operator.controllers.steps.taking_out import SETTLE, uncordon
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.wording import few
 
@@ -55,18 +68,22 @@ PATCH = Operation(
         on_cluster=_policy,
         aftermath="Its packages stay as they are now",
         remedy="Mend that, and",
+        can_be_undone=False,
     ),
-    prepare=(await_idle_host, packages.download_packages),
+    prepare=(await_idle_host, packages.download_packages, note_what_works),
     take_out=take_out(),
     change=(
         packages.install_packages,
         packages.await_package_manager,
+        prove_login.only_if(is_before_reboot),
         reboot_host.only_if(packages.host_asks),
         await_node,
         packages.check_services,
         prove_host,
+        prove_pods,
     ),
-    undo=(await_idle_host, packages.check_services, prove_host),
+    verify=(begin_probation, uncordon, watch_workloads),
+    undo=(await_recovery, await_idle_host, packages.check_services, prove_host, prove_pods),
     settle=SETTLE,
     succeeded=_patched,
     kind_of=_kind_of,

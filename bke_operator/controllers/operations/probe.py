@@ -1,6 +1,7 @@
-"""Logging in to a worker's host to see how it is, and changing nothing."""
+"""Logging in to a worker's host to see how it is. It only drops the files of finished rollouts."""
 
 from dataclasses import replace
+from functools import partial
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Record
@@ -24,6 +25,7 @@ async def probe(attempt: Attempt) -> Outcome:
         more = {"upkeep": upkeep, "power_problem": _UNTRIED if seen.bmc else ""}
     try:
         async with attempt.host() as host:
+            await _drop_previous_files(attempt, host)
             facts = await host.inspect()
             found, lost = await examine(attempt, host, facts), facts.health.lost
             if serves and not lost:
@@ -45,6 +47,19 @@ async def probe(attempt: Attempt) -> Outcome:
         return Outcome([(Event.RETRIED, "Joining the host again.")], host=found)
     said = f"There is no failed step to repeat. {found.problem or 'Its host is well.'}"
     return Outcome([(Event.RETRIED, said)], host=found)
+
+
+async def _drop_previous_files(attempt: Attempt, host: Host) -> None:
+    for over in [] if attempt.seen.blocker else probing.expired(attempt.seen):
+        attempt.handle.require_lead()
+        try:
+            await host.end_change(keep=True)
+        except Failure as failure:
+            if failure.reason is not Reason.NOT_OURS:  # as it is once it has been reinstalled
+                raise
+        await attempt.handle.change(
+            partial(Record.with_probation, purpose=over.purpose, probation=None)
+        )
 
 
 async def _survey(attempt: Attempt, host: Host) -> Patches | None:

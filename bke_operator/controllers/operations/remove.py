@@ -39,6 +39,7 @@ REMOVE = Operation(
         reset.check_ours_to_reset,
         # A join that was still running may have registered a Node since, or a Pod has come.
         *(each.only_if(reset.is_reached).shown_as(None) for each in _VACATE),
+        reset.await_silence,
         reset.run_pre_reset_hooks,
         reset.reset_host,
     ),

@@ -9,6 +9,7 @@ from bke_operator.controllers.engine.failures import Kind
 from bke_operator.controllers.engine.operation import Conclusion, Condition, Operation, Shown
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import mending, power_cycle
+from bke_operator.controllers.steps.proof import prove_pods
 from bke_operator.controllers.steps.reboot import await_node, reboot_host
 from bke_operator.controllers.steps.taking_out import SETTLE, drain, take_turn
 from bke_operator.controllers.worker import probing, trouble
@@ -73,6 +74,7 @@ REPAIR = Operation(
         power_cycle.move_pods.only_if(_is("Fence")),
         power_cycle.restore_power,
         mending.await_health,
+        prove_pods,
     ),
     undo=(power_cycle.restore_power,),
     settle=SETTLE,

@@ -9,9 +9,21 @@ from bke_operator.controllers.engine.operation import Conclusion, Delivery, Oper
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import files
 from bke_operator.controllers.steps.host import await_idle_host, prove_host
-from bke_operator.controllers.steps.reboot import await_node, reboot_host
-from bke_operator.controllers.steps.taking_out import SETTLE, take_out, uncordon
-from bke_operator.controllers.steps.workloads import watch_workloads
+from bke_operator.controllers.steps.login import is_unconfirmed, prove_login
+from bke_operator.controllers.steps.probation import (
+    await_recovery,
+    begin_probation,
+    take_out,
+    watch_workloads,
+)
+from bke_operator.controllers.steps.proof import note_what_works, prove_pods
+from bke_operator.controllers.steps.reboot import (
+    await_node,
+    is_before_reboot,
+    is_rebooting,
+    reboot_host,
+)
+from bke_operator.controllers.steps.taking_out import SETTLE, uncordon
 from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
 
@@ -31,6 +43,10 @@ def _updated(work: Work) -> Conclusion:
             return files.with_kubelet(record, notes.version)
         if seen.awaits_take_over:  # from now on it is held against the cluster's version too
             record = files.with_kubelet(record, "")
+        is_drift = notes.entry and notes.entry.reason == "Drift"
+        record = record.with_past(
+            corrected=probing.correction(seen, notes.changed) if is_drift else None
+        )
         return record.with_host(applied=notes.settings, in_order=True)
 
     # A request stands if the specs have changed meanwhile, or its kubelet is still ahead.
@@ -54,20 +70,29 @@ UPDATE = Operation(
         aftermath="The previous files are back",
         tried=lambda notes: names.digest(notes.settings) if notes.settings else "",
     ),
-    prepare=(files.stage_files, await_idle_host.only_if(files.needs_reboot)),
+    prepare=(files.stage_files, await_idle_host.only_if(files.needs_reboot), note_what_works),
     take_out=take_out(drains=files.needs_drain),
     change=(
         files.undo_interrupted_change,
         files.replace_files,
+        prove_login.only_if(is_unconfirmed).only_if(is_before_reboot),
         reboot_host.only_if(files.needs_reboot),
+        prove_login.only_if(is_rebooting),
         await_node,
         files.await_kubelet,
         prove_host,
+        prove_pods,
         files.check_settings,
     ),
-    verify=(uncordon, watch_workloads, files.require_ready, files.report_kubelet),
-    undo=(files.put_back_files,),
-    settle=(files.drop_previous_files, *SETTLE),
+    verify=(begin_probation, uncordon, watch_workloads, files.require_ready, files.report_kubelet),
+    undo=(
+        files.put_back_files,
+        reboot_host.only_if(files.reboots_back),
+        await_node.only_if(files.reboots_back),
+        prove_pods,
+        await_recovery,
+    ),
+    settle=SETTLE,
     succeeded=_updated,
     failed=files.rolled_back,
 )

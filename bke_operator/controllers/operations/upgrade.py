@@ -9,8 +9,14 @@ from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.operations.update import UPDATE
 from bke_operator.controllers.steps import files
 from bke_operator.controllers.steps.host import prove_host
-from bke_operator.controllers.steps.taking_out import SETTLE, take_out, uncordon
-from bke_operator.controllers.steps.workloads import watch_workloads
+from bke_operator.controllers.steps.probation import (
+    await_recovery,
+    begin_probation,
+    take_out,
+    watch_workloads,
+)
+from bke_operator.controllers.steps.proof import note_what_works, prove_pods
+from bke_operator.controllers.steps.taking_out import SETTLE, uncordon
 from bke_operator.controllers.worker import asked, probing
 from bke_operator.controllers.worker.observation import Observation
 
@@ -52,17 +58,18 @@ UPGRADE = Operation(
         aftermath="The previous kubelet is back",
         tried=lambda notes: names.digest(notes.version) if notes.version else "",
     ),
-    prepare=(files.stage_files,),
+    prepare=(files.stage_files, note_what_works),
     take_out=take_out(),
     change=(
         files.undo_interrupted_change,
         files.replace_files.shown_as(StepName.UPGRADE),
         files.await_kubelet,
         prove_host,
+        prove_pods,
     ),
-    verify=(uncordon, watch_workloads, files.require_ready, files.report_kubelet),
-    undo=(files.put_back_files,),
-    settle=(files.drop_previous_files, *SETTLE),
+    verify=(begin_probation, uncordon, watch_workloads, files.require_ready, files.report_kubelet),
+    undo=(files.put_back_files, prove_pods, await_recovery),
+    settle=SETTLE,
     succeeded=_upgraded,
     failed=files.rolled_back,
 )

@@ -76,10 +76,10 @@ class PoolObservation:
 
     @cached_property
     def withheld(self) -> set[str]:
-        """The addresses that only a network names, if a login there could send a password."""
-        if not self.by_password:
+        """The addresses that only a range or a network names, if a password could go there."""
+        if not self.by_password or self.pool.spec.template.host_key:
             return set()
-        return set(self.pool.addresses) - set(self.pool.named_addresses)
+        return set(self.pool.addresses) - self.pool.named_addresses
 
 
 @dataclass(frozen=True)

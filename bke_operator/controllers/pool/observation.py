@@ -51,14 +51,16 @@ async def shape(seen: PoolObservation, workload: Workload) -> Shape | None:
 
 
 async def _may_send_password(context: Context, pool: BKENodePool) -> bool:
-    """A password beside a key counts too, since it is sent to a host that rejects the key."""
+    """A password beside a key counts too, since a stranger's host need only ask for it."""
     if not (ref := pool.spec.template.credentials_secret_ref):
         return False
     try:
         login = await read_labelled(context.client, Key(pool.key.namespace, ref.name))
     except Failure:  # BKENodes would wait for the Secret, and then use whatever it holds
         return True
-    return bool(login.get("password") or not login.get("ssh-privatekey"))
+    return bool(
+        login.get("password") or login.get("sudo-password") or not login.get("ssh-privatekey")
+    )
 
 
 def _resources(given: Mapping[str, str]) -> dict[str, str]:

@@ -27,7 +27,7 @@ from bke_operator.controllers.pool.choice import (
     pardoned,
 )
 from bke_operator.controllers.wait import PAUSED, Wait
-from bke_operator.kube.client import ApiError, Conflict
+from bke_operator.kube.client import ApiError, Conflict, NotFound
 from bke_operator.kube.queue import Queue
 from bke_operator.kube.resources import BKE_NODES
 from bke_operator.management.pools import recording, swap
@@ -168,8 +168,14 @@ class PoolReconciler(Reconciler):
                 context.store.fence()
                 with suppress(Conflict):
                     await context.client.delete(BKE_NODES, metadata.key, grace=None, **same)
+                    if member.registered:  # however many go, a scale-in is no accident
+                        await self._confirm(member.node)
 
         await _each(delete, [*choice.replace, *choice.named, *surplus[: choice.surplus]])
+
+    async def _confirm(self, node: BKENode) -> None:
+        with suppress(NotFound):
+            await self._context.store.annotate(node, {names.CONFIRM_REMOVAL: "true"})
 
     async def _remember_shape(self, seen: PoolObservation, workload: Workload) -> None:
         with suppress(ApiError):  # the next reconcile looks again

@@ -57,9 +57,9 @@ def _shortage(seen: PoolObservation, choice: Choice, lacking: int) -> tuple[str,
         )
     if seen.withheld.difference(seen.taken):
         return "KeyRequired", (
-            "A password is never tried across a whole network, where a stranger's host may answer. "
-            "List the hosts in spec.addresses, or give the template a labelled Secret that has "
-            "ssh-privatekey and no password. For sudo, use its key sudo-password."
+            "No password goes to a range or a network, where a stranger's host may answer. List "
+            "each host by itself in spec.addresses, or give the template a labelled Secret that "
+            "has ssh-privatekey and neither password nor sudo-password."
         )
     why = f"{lacking} more would need addresses that are neither set aside nor in use."
     return "NoFreeAddress", why

@@ -8,7 +8,7 @@ from bke_operator.api.cluster import BKECluster
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import Delay, Purpose, Stop
 from bke_operator.api.rollout import BKERollout
-from bke_operator.controllers.disruption.member import Demand
+from bke_operator.controllers.disruption.member import Demand, Rules
 from bke_operator.controllers.engine.operation import Operation
 from bke_operator.controllers.operations import OPERATIONS, inputs_of, stops_of
 from bke_operator.controllers.worker import asked, probing
@@ -16,6 +16,7 @@ from bke_operator.controllers.worker.observation import Observation
 from bke_operator.provisioners.profiles import merge
 
 REQUESTED = "Requested"
+_ROLLBACK = Rules("A rollback", undoes=True)
 
 
 def due(seen: Observation) -> dict[Purpose, str]:
@@ -27,6 +28,8 @@ def due(seen: Observation) -> dict[Purpose, str]:
 
 def wanted(seen: Observation, reasons: Mapping[Purpose, str] | None = None) -> tuple[Demand, ...]:
     """Return all that may go ahead in its turn, the most urgent first. `reasons` are from `due`."""
+    if seen.node.record.probations and (rollback := _rollback(seen)):
+        return (rollback,)
     reasons, found = due(seen) if reasons is None else reasons, []
     may_be_asked = asked.may_be_asked(seen)
     for purpose, operation in OPERATIONS.items():
@@ -42,7 +45,7 @@ def wanted(seen: Observation, reasons: Mapping[Purpose, str] | None = None) -> t
 
 
 def wants(seen: Observation, purpose: Purpose) -> bool:
-    return any(each.purpose is purpose for each in wanted(seen))
+    return any(each.purpose is purpose and not each.rules.undoes for each in wanted(seen))
 
 
 def going_requests(seen: Observation, purpose: Purpose) -> list[BKERollout]:
@@ -122,6 +125,15 @@ def is_undecided(seen: Observation) -> bool:
     return (is_new_policy or probing.may_need_update(seen)) and probing.next_probe(seen) == 0
 
 
+def _rollback(seen: Observation) -> Demand | None:
+    """Make the demand that a harmful change be undone, which comes before all other work."""
+    harmful = next((each for each in seen.node.record.probations if each.harm), None)
+    if not (harmful and seen.is_in_play and seen.joined and seen.joined.ready):
+        return None
+    own = next((each.key.name for each in seen.rollouts if each.id in harmful.rollouts), "")
+    return Demand(harmful.purpose, _ROLLBACK, "Harm", is_asked=True, rollout=own)
+
+
 def _requested(seen: Observation, operation: Operation) -> Demand | None:
     node, purpose = seen.node, operation.purpose
     if asked.awaits_rollout(node, purpose):
@@ -157,6 +169,7 @@ def _demand(
         is_asked=reason == REQUESTED,
         rollout=rollout.key.name if rollout else "",
         inputs=inputs_of(seen.cluster, operation.purpose),
+        change=operation.brings.on_worker(seen) if operation.brings else "",
         skipped=rollout.spec.skip if rollout else (),
     )
 

@@ -6,7 +6,7 @@ from datetime import datetime
 
 from bke_operator.api.base import Key, timestamp
 from bke_operator.api.cluster import BKECluster
-from bke_operator.api.record import Disruption, Purpose, Result, Stage
+from bke_operator.api.record import Disruption, Probation, Purpose, Result, Stage
 from bke_operator.api.staging import HistoryEntry
 from bke_operator.controllers.disruption.ledger import Ledger
 from bke_operator.controllers.disruption.member import Member
@@ -66,11 +66,13 @@ def _will_end(member: Member) -> bool:
 def _after(member: Member, purpose: Purpose, now: datetime) -> Member:
     operation = OPERATIONS[purpose]
     rests = bool(operation.hold and member.demand(purpose))
+    brought = [each for each in member.wants if each.purpose is purpose and each.change]
     return replace(
         member,
         wants=tuple(each for each in member.wants if rests or each.purpose is not purpose),
         disruption=Disruption(purpose, Stage.HOLD) if rests else None,
         rules=operation.rules,
         stops=tuple(each for each in member.stops if each.purpose is not purpose),
+        probations=tuple(Probation(purpose, d.change, now, proved=True) for d in brought),
         last=HistoryEntry(operation=purpose, result=Result.SUCCEEDED, started_at=timestamp(now)),
     )

@@ -42,7 +42,8 @@ class GrantReconciler(Reconciler):
         """Let changes gather for longer the more workers are notable, since a pass reads those."""
         ledger = self._context.ledgers[cluster]
         ledger.changed.add(bkenode)
-        self.queue.add_after(cluster, 0.05 + len(ledger.notable) / 1000)
+        for key in (cluster, *self._context.twins(cluster)):
+            self.queue.add_after(key, 0.05 + len(ledger.notable) / 1000)
 
     def demand_changed(self, bkenode: Key, cluster: Key) -> None:
         self.node_changed(bkenode, cluster)

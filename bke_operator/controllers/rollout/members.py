@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from bke_operator.api import names
+from bke_operator.api.node import BKENode
 from bke_operator.api.record import Removal, Stage
 from bke_operator.api.selectors import matches
 from bke_operator.api.staging import Canary, RolloutSettings
@@ -11,7 +12,7 @@ from bke_operator.controllers.disruption.member import NO_RULES, Member
 from bke_operator.controllers.engine.failures import Kind, kind_of
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.rollout import demand, shares
-from bke_operator.controllers.worker import conditions
+from bke_operator.controllers.worker import conditions, probing
 from bke_operator.controllers.worker.observation import Observation
 
 PATIENCE_SECONDS = 60  # for which a worker that prepares keeps its place in the line
@@ -37,21 +38,26 @@ def member_of(seen: Observation) -> Member:
     is_forced = node.metadata.flag(names.FORCE_DRAIN)
     settings = cluster.spec.rollout if cluster else RolloutSettings()
     canaries = cluster.status.canaries if cluster else ()
+    probations = seen.probations if record.probations else ()
     return Member(
         key=node.key,
         uid=node.metadata.uid,
+        node=node.node_name,
         wants=demand.wanted(seen, due),
         disruption=disruption,
         rules=OPERATIONS[disruption.purpose].rules if disruption else NO_RULES,
         overtaken=patience == 0,
         ready=ready,
         down=down,
+        idle=down and _is_idle(seen),
+        ready_since=_ready_since(seen) if probations else None,
         sick=sick,
         set_aside=down and _is_set_aside(seen, failing),
         paused=bool(seen.blocker),
         settling=settling > 0,
         recovered=recovered,
         evicts=ready and record.requests.removal is Removal.EVICTS and not is_forced,
+        deleted=bool(found) and node.deleting and not _is_confirmed(node),
         failing=failing,
         unread=node.lacks_record,
         undecided=demand.is_undecided(seen),
@@ -60,11 +66,13 @@ def member_of(seen: Observation) -> Member:
         canary=any(node.key.name in each.pending for each in canaries),
         last=record.past.last,
         stops=tuple(stop for stop in stops if stop.cause or not node.deleting),
+        probations=probations,
         delayed=bool(record.delays),
         trouble=node.status.message if is_held_up else "",
         due=tuple(due),
         shares=shares.of(seen, due, stops),
         is_behind=is_staying and seen.upgrade_is_due,
+        lacks_settings=is_staying and ready and node.is_managed and not probing.is_applied(seen),
         up_to_date=conditions.up_to_date(seen).reason if is_staying else "",
         changes_in=min(filter(None, timers), default=None),
     )
@@ -83,6 +91,24 @@ def _patience(seen: Observation) -> float | None:
         return 0 if kind is Kind.NO_ACCESS else None
     spent = (seen.now - (disruption.granted_at or seen.now)).total_seconds()
     return max(0, PATIENCE_SECONDS - spent) if disruption.granted_at else 0
+
+
+def _is_idle(seen: Observation) -> bool:
+    """Tell a host that has been found gone, or without Pods, since its Node went down."""
+    last, since = probing.last_probe(seen), seen.down_since
+    is_fresh = last and since and datetime.fromisoformat(last.checked_at) >= since
+    return bool(last and is_fresh and (last.is_idle or last.failure == Reason.HOST_UNREACHABLE))
+
+
+def _ready_since(seen: Observation) -> datetime | None:
+    ready = seen.node.ready_condition
+    return datetime.fromisoformat(ready.last_transition_time) if ready else None
+
+
+def _is_confirmed(node: BKENode) -> bool:
+    """Tell a deletion that resets nothing, or of which a person has said more than that."""
+    said = (names.CONFIRM_REMOVAL, names.FORCE_DRAIN, names.ABANDON_HOST)
+    return node.retained or any(map(node.metadata.flag, said))
 
 
 def _is_picked(seen: Observation, canary: Canary | None) -> bool:

@@ -7,6 +7,7 @@ from bke_operator.api import names
 from bke_operator.api.record import Disruption, Purpose, Result, Stage, Stop
 from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import Reason
+from bke_operator.controllers.disruption.budget import FOR_TURN
 from bke_operator.controllers.disruption.member import Share, Standing
 from bke_operator.controllers.engine.failures import TRIES
 from bke_operator.controllers.rollout import demand
@@ -14,6 +15,7 @@ from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
 
 _DONE, _ACTIVE, _WAITING = Share(Standing.DONE), Share(Standing.ACTIVE), Share(Standing.WAITING)
+ROLLING_BACK = Share(Standing.ACTIVE, "The change does harm, and is being rolled back.")
 _LEFT_OUT = {Result.SKIPPED: Standing.SKIPPED, Result.CANCELLED: Standing.CANCELLED}
 
 
@@ -36,6 +38,8 @@ def _share(seen: Observation, rollout: BKERollout, is_due: bool, stop: Stop | No
     is_current = is_automatic and demand.is_current(rollout, seen.cluster)
     is_due = is_due and (is_current or rollout.is_paused)
     stop = stop if stop and (is_current or rollout.id in stop.rollouts) else None
+    if _is_rolling_back(seen, rollout):
+        return ROLLING_BACK
     if disruption := _work_for(seen, rollout, is_due):
         if not (cause := _stuck(seen)):
             is_held_up = disruption.blocked or node.status.last_failure
@@ -63,6 +67,18 @@ def _share(seen: Observation, rollout: BKERollout, is_due: bool, stop: Stop | No
         retry = remedies.command("rollout retry", holder.key)
         return Share(Standing.SKIPPED, f"An earlier rollout has left it out. Run {retry}.")
     return Share(Standing.WAITING, why) if (why := _obstacle(seen, is_automatic)) else _WAITING
+
+
+def _is_rolling_back(seen: Observation, rollout: BKERollout) -> bool:
+    """Tell a worker that is on its way back from this rollout's change, and is not held up."""
+    record, is_ready = seen.node.record, seen.joined and seen.joined.ready
+    if not any(each.harm and rollout.id in each.rollouts for each in record.probations):
+        return False
+    is_held_up = seen.blocker or _stuck(seen) or (seen.wait and seen.wait.reason != FOR_TURN)
+    is_blocked = record.disruption and record.disruption.blocked
+    return bool(
+        (is_ready or record.disruption) and seen.is_in_play and not (is_held_up or is_blocked)
+    )
 
 
 def _work_for(seen: Observation, rollout: BKERollout, is_due: bool) -> Disruption | None:

@@ -15,7 +15,7 @@ from bke_operator.controllers.disruption import budget
 from bke_operator.controllers.disruption.ledger import Ledger
 from bke_operator.controllers.disruption.member import Share, Standing
 from bke_operator.controllers.operations import inputs_of
-from bke_operator.controllers.rollout import demand
+from bke_operator.controllers.rollout import demand, shares
 from bke_operator.controllers.wait import DRY_RUN, PAUSED, Wait
 from bke_operator.wording import listed
 
@@ -180,6 +180,9 @@ def _going_on(rollout: BKERollout, cluster: BKECluster, ledger: Ledger, tally: T
         resume = remedies.command("rollout resume", key)
         message = f"It was paused by {rollout.who('Pause')}. Go on with {resume}. {doing}"
         return _State(Phase.PAUSED, "Paused", message.rstrip())
+    if undoing := [worker for worker, share in tally.notable if share == shares.ROLLING_BACK]:
+        message = f"The change does harm, and is being rolled back on {listed(undoing)}."
+        return _State(Phase.PROGRESSING, "RollingBack", message)
     if stoppers := _stoppers(rollout, cluster, ledger):
         return _stopped(rollout, budget.STOPPED, f"It has failed on {listed(stoppers)}.", stoppers)
     failed, is_waiting = tally.named(Standing.FAILED), bool(tally.counts[Standing.WAITING])

@@ -10,7 +10,7 @@ from bke_operator.api.states import Reason
 from bke_operator.controllers.engine.operation import Again, GivenUp, step
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import taking_out
-from bke_operator.workload import departure, marks
+from bke_operator.workload import departure, labels, marks, pods
 from bke_operator.workload.departure import Outlook
 from bke_operator.workload.nodes import Node
 
@@ -20,17 +20,57 @@ _NODES_PER_PAUSE = 2
 
 
 @step()
-async def check_taints_spare_pods(work: Work) -> None:
-    """Give up if the Pods that a new taint would move have nowhere to go."""
-    workload, node = work.workload, work.seen.joined
+async def check_pods_have_a_place(work: Work) -> None:
+    """Give up if the Pods that new labels or a new taint would end have nowhere to go."""
+    client, nodes, node = work.workload.client, work.workload.nodes, work.seen.joined
     assert node
-    taints = work.seen.pending_taints
-    outlook = await departure.outlook(workload.client, node, workload.nodes.all(), work.now, taints)
-    if outlook.obstacles and not work.is_forced:
-        raise GivenUp(f"A NoExecute taint is held back. {outlook.obstacles[0]}.", _AGAIN)
+    if work.is_forced:
+        return
+    wanted = work.seen.metadata.labels_on(node, work.handle.record.owned)
+    dependents = await labels.dependents(client, node, wanted) if wanted != node.labels else []
+    if losses := labels.losses(dependents, node, lambda: work.handle.labels_to_come(nodes.all())):
+        raise GivenUp(f"A change of its labels is held back: {losses[0]}. Look for a typo.", _AGAIN)
+    if taints := work.seen.pending_taints:
+        found = await departure.outlook(
+            client, node, nodes.all(), work.spec.drain, work.now, taints
+        )
+        if found.obstacles:
+            raise GivenUp(f"A NoExecute taint is held back. {found.obstacles[0]}.", _AGAIN)
 
 
-@step()
+async def _is_unconfirmed(work: Work) -> bool:
+    return work.notes.can_be_cancelled and work.handle.member().deleted
+
+
+@step(only_if=_is_unconfirmed)
+async def await_confirmation(work: Work) -> Again | None:
+    """Hold a worker that runs Pods and was deleted along with most others, as by a prune."""
+    handle, deletions = work.handle, work.handle.deletions
+    if not handle.record.requests.in_a_prune:
+        pause = deletions.may_go_on_for(work.now)
+        if not (deletions.are_most or pause) or not await _runs_pods(work):
+            return None
+        if not deletions.are_most:
+            return None if work.has_grant else Again(pause=min(pause, 0.5))
+    await handle.change(lambda record: record.with_requests(in_a_prune=True, removal=None))
+    if work.has_grant:
+        raise GivenUp(instead="waits for a confirmation")
+    cluster = work.seen.node.cluster_key
+    return Again(
+        "Most workers of its cluster were deleted together, so this one stays as it is. "
+        f"To take that back, run {remedies.undelete(cluster)}. "
+        f"To have them reset, run {remedies.confirm_removals(cluster)}.",
+        pause=1,
+    )
+
+
+async def _runs_pods(work: Work) -> bool:
+    on_node = await pods.on_node(work.workload.client, work.node.name) if work.node else []
+    is_loaded = any(pods.is_live(pod) and not pods.is_agent(pod) for pod in on_node)
+    return is_loaded or work.handle.record.requests.removal is Removal.EVICTS
+
+
+@step(needs=(await_confirmation,))
 async def take_turn_to_leave(work: Work) -> Again | None:
     """Cordon our Node, if there is one, once nothing would be lost with it.
 
@@ -44,15 +84,17 @@ async def take_turn_to_leave(work: Work) -> Again | None:
     notes = work.notes
     if notes.stage is Stage.CHANGE or (notes.stage is Stage.TAKE_OUT and node.unschedulable):
         return None
-    outlook = Outlook((), ()) if taking_out.is_forced(work, node) else await _outlook(work, node)
+    outlook = Outlook() if taking_out.is_forced(work, node) else await _outlook(work, node)
     if outlook.obstacles:
         await _stand_by(work, node, None)
         if work.has_grant:
             raise GivenUp
         return _blocked(work, outlook)
     await work.handle.reread_cluster()
-    need = Removal.EVICTS if outlook.moving else Removal.LIMITED
-    if not outlook.moving and not work.spec.limits_removals:
+    need = (
+        Removal.EVICTS if outlook.moving or (outlook.is_loaded and node.ready) else Removal.LIMITED
+    )
+    if need is Removal.LIMITED and not work.spec.limits_removals:
         await taking_out.begin_at_once(work, work.node or node)
     elif work.has_grant and work.handle.record.requests.removal in (need, Removal.EVICTS):
         await taking_out.begin(work, given_up=outlook.given_up)
@@ -66,7 +108,8 @@ async def _outlook(work: Work, node: Node) -> Outlook:
     workload, deleted = work.workload, work.handle.latest.metadata.deletion_timestamp
     assert deleted
     serving = replace(node, ready=node.may_serve(datetime.fromisoformat(deleted), work.now))
-    outlook = await departure.outlook(workload.client, serving, workload.nodes.all(), work.now)
+    nodes, drain = workload.nodes.all(), work.spec.drain
+    outlook = await departure.outlook(workload.client, serving, nodes, drain, work.now)
     if outlook.moving and not node.ready:
         blip = "Its Node has only just gone down, and its Pods may still run: wait up to 5 minutes"
         return replace(outlook, obstacles=[blip])

@@ -1,11 +1,12 @@
 """Replacing a worker's files: its settings, or its kubelet.
 
-The previous files stay on the host until the worker is Ready, a container starts, and its workloads
-are as available as before. Otherwise they are put back.
+The previous files stay on the host until the worker's rollout has ended. They are put back if the
+change fails here, or is seen to do harm anywhere.
 """
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Purpose, Record, Result
@@ -13,7 +14,7 @@ from bke_operator.api.states import Reason, StepName
 from bke_operator.api.versions import is_same_release
 from bke_operator.controllers.engine.operation import Again, Conclusion, step
 from bke_operator.controllers.engine.work import Work
-from bke_operator.controllers.steps import kubelet, waiting, workloads
+from bke_operator.controllers.steps import kubelet, login, waiting, workloads
 from bke_operator.controllers.steps.host import await_idle_host, examine, facts, fresh_facts
 from bke_operator.controllers.steps.reboot import is_before_reboot
 from bke_operator.controllers.steps.taking_out import drain
@@ -40,8 +41,18 @@ async def stage_files(work: Work) -> Conclusion | None:
         return declined
     is_upgrade = work.operation.purpose is Purpose.UPGRADE
     work.announce(f"Upgrading to {changes.kubelet}." if is_upgrade else f"Updating {changes}.")
+    await _drop_previous_files(work)
     await work.once(_staged)
     return None
+
+
+async def _drop_previous_files(work: Work) -> None:
+    """Keep an earlier change for good, so that no rollback of this one can bring its files back."""
+    for earlier in [each for each in work.handle.record.probations if each.before]:
+        await (await work.host()).end_change(keep=True)
+        await work.handle.change(
+            partial(Record.with_probation, purpose=earlier.purpose, probation=None)
+        )
 
 
 async def needs_drain(work: Work) -> bool:
@@ -57,7 +68,7 @@ async def _was_cut_short(work: Work) -> bool:
     return not work.notes.can_be_cancelled and not work.notes.boot_id
 
 
-@step(StepName.ROLL_BACK, needs=(drain,), only_if=_was_cut_short)
+@step(StepName.ROLL_BACK, needs=(login.await_access, drain), only_if=_was_cut_short)
 async def undo_interrupted_change(work: Work) -> Again | None:
     """Put back what an earlier attempt may have changed, and begin again."""
     if not work.known(_put_back):
@@ -66,7 +77,7 @@ async def undo_interrupted_change(work: Work) -> Again | None:
         raise work.failure(f"The change has been cut short {tries} times.")
     if again := await _await_previous_files(work):
         return again
-    await work.retract(cut_short=tries, version="", settings={})
+    await work.retract(cut_short=tries, version="", settings={}, unconfirmed=False)
     return None
 
 
@@ -96,11 +107,11 @@ async def await_kubelet(work: Work) -> Again | None:
     return await kubelet.await_report(work, reports, otherwise)
 
 
-async def _has_settings(work: Work) -> bool:
+async def has_settings(work: Work) -> bool:
     return bool(work.notes.settings)
 
 
-@step(only_if=_has_settings)
+@step(only_if=has_settings)
 async def check_settings(work: Work) -> None:
     """Fail if the host still differs from the settings that it has just been given."""
     left = await _look_again(work)
@@ -125,24 +136,24 @@ async def require_ready(work: Work) -> Again | None:
     return await kubelet.await_report(work, lambda _: True, "Its Node has not stayed Ready.")
 
 
-async def _has_previous_files(work: Work) -> bool:
-    notes = work.notes
-    is_kept = notes.entry and notes.entry.result == Result.SUCCEEDED
-    return bool(is_kept and (notes.version or notes.settings))
+async def _is_not_back(work: Work) -> bool:
+    return not work.notes.reboots_back
 
 
-@step(only_if=_has_previous_files)
-async def drop_previous_files(work: Work) -> None:
-    """Keep the change, once it is on record that no attempt must undo it."""
-    await work.flush()
-    await (await work.host()).end_change(keep=True)
-    work.note_later(version="", settings={})
-
-
-@step(StepName.ROLL_BACK, needs=(drain,))
+@step(StepName.ROLL_BACK, needs=(login.await_access, drain), only_if=_is_not_back)
 async def put_back_files(work: Work) -> Again | None:
     """Put the previous files back. A Node that does not return with them shows as NotReady."""
-    return await _await_previous_files(work)
+    if again := await _await_previous_files(work):
+        return again
+    harmful = work.handle.record.probation(work.operation.purpose)
+    has_rebooted = work.notes.boot_id or (harmful and harmful.rebooted)
+    if has_rebooted and (await work.once(facts)).health.reboot_required:
+        await work.note(reboots_back=True, boot_id="", reboot_sent=False, cut_short=0)
+    return None
+
+
+async def reboots_back(work: Work) -> bool:
+    return work.notes.reboots_back
 
 
 async def _await_previous_files(work: Work) -> Again | None:
@@ -217,7 +228,12 @@ async def _applied(work: Work) -> _Applied:
         raise Failure(Reason.HOST_BUSY, "The host's files were edited during the drain.")
     changes = replace(await work.once(_staged), facts=found)
     settings = {} if changes.kubelet else work.seen.host_settings
-    await work.commit(version=changes.kubelet, settings=settings)
+    await work.commit(
+        version=changes.kubelet,
+        settings=settings,
+        changed=changes.named if settings else (),
+        unconfirmed=bool(settings),
+    )
     before = None if changes.kubelet else await work.live_node()
     restarted = await (await work.host()).apply(changes)
     return _Applied(changes, before.heartbeat if before and restarted else None)

@@ -4,11 +4,11 @@ from collections.abc import Callable
 from itertools import count
 
 from bke_operator.api.errors import Failure
-from bke_operator.api.record import Purpose, Record
+from bke_operator.api.record import Purpose, Record, Stage
 from bke_operator.api.states import Reason, StepName
 from bke_operator.controllers.engine.operation import Again, step
 from bke_operator.controllers.engine.work import Work
-from bke_operator.controllers.steps import kubelet, waiting
+from bke_operator.controllers.steps import kubelet, login, waiting
 from bke_operator.controllers.steps.host import await_idle_host, facts
 from bke_operator.controllers.steps.taking_out import drain
 
@@ -16,7 +16,7 @@ _SILENT_SECONDS = 60  # after which a host that still answers may not have got t
 _SENDS = 3
 
 
-async def _is_rebooting(work: Work) -> bool:
+async def is_rebooting(work: Work) -> bool:
     return bool(work.notes.boot_id)
 
 
@@ -53,7 +53,7 @@ async def reboot_host(work: Work) -> Again | None:
     return Again(pause=0, shown=StepName.BOOT)
 
 
-@step(StepName.BOOT, only_if=_is_rebooting)
+@step(StepName.BOOT, only_if=is_rebooting)
 async def await_node(work: Work) -> Again | None:
     """Wait until its Node is Ready after this very boot: for a while it shows the last one's."""
     booted = await work.once(_boot_id)
@@ -92,7 +92,8 @@ async def _pause_after(work: Work, failure: Failure) -> int:
     is_rejection = failure.reason is Reason.AUTHENTICATION_FAILED
     if is_rejection and next(await work.once(_rejections)) < waiting.REJECTIONS:
         return waiting.REJECTED_SECONDS
-    raise failure
+    is_locked_out = work.notes.settings and work.notes.stage is Stage.CHANGE
+    raise login.locked_out(work, failure) if is_locked_out else failure
 
 
 async def _boot_id(work: Work) -> str:

@@ -4,20 +4,26 @@ import asyncio
 
 from bke_operator import remedies
 from bke_operator.api import names
+from bke_operator.api.base import key_of
 from bke_operator.api.checks import Check
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Event, Reason, StepName
 from bke_operator.controllers.engine.attempt import Attempt
 from bke_operator.controllers.engine.keeper import Superseded
-from bke_operator.controllers.engine.operation import step
+from bke_operator.controllers.engine.operation import Again, step
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import surge
+from bke_operator.controllers.steps.fence import Fence
+from bke_operator.kube.pod_resources import is_finished
 from bke_operator.provisioners.host import Facts, Standing
+from bke_operator.wording import few
+from bke_operator.workload import pods
 from bke_operator.workload.drain import forget_pods
 from bke_operator.workload.nodes import Node
 from bke_operator.workload.tokens import Tokens
 
 _OUT_OF_REACH = (Reason.HOST_UNREACHABLE, Reason.HOST_KEY_MISMATCH, Reason.AUTHENTICATION_FAILED)
+_KNOCK_SECONDS = 5
 _UNCLEAN = "The host was not reached and is unclean: its kubelet may still run. Reinstall it."
 
 
@@ -34,6 +40,27 @@ async def check_ours_to_reset(work: Work) -> None:
     """Log in, and see that the host is ours. This waits for a join that may still be running."""
     found = await work.once(_facts)
     _require_ours(work, found, await work.workload.nodes.live(found.node_name))
+
+
+@step(only_if=is_abandoned)
+async def await_silence(work: Work) -> Again | None:
+    """Start no second writer: a Pod with a name or a volume of its own may still run there."""
+    on_node = await pods.on_node(work.workload.client, work.node.name) if work.node else []
+    writers = [
+        str(key_of(pod))
+        for pod in on_node
+        if pods.has_to_go(pod) and not is_finished(pod)
+        if pods.claims(pod) or pods.workload_of(pod).kind == "StatefulSet"
+    ]
+    if work.is_forced or not writers:
+        return None
+    if not await Fence(work.seen, work.handle, work.workload).host_answers():
+        return None
+    return Again(
+        f"The host still answers, so {few(writers, 3)} may still run and write there. Switch it "
+        f"off. If you know that nothing does, run {remedies.force_drain(work.seen.node.key)}.",
+        pause=_KNOCK_SECONDS,
+    )
 
 
 async def _has_hooks(work: Work) -> bool:

@@ -5,11 +5,11 @@ The record names it before it is scaled up, so that whatever ends the disruption
 
 import asyncio
 
-from bke_operator.api.base import Key, Object
+from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.record import Owner
 from bke_operator.controllers.engine.work import Work
 from bke_operator.kube.client import ApiError
-from bke_operator.kube.resources import DEPLOYMENTS
+from bke_operator.kube.resources import AUTOSCALERS, DEPLOYMENTS
 from bke_operator.workload import census, pods
 
 _CONNECT = "cannot surge: the kubeconfig may not scale it, so run `bke-operator connect` again"
@@ -25,10 +25,13 @@ async def stand_in(work: Work, pod: Object) -> str:
     if found.replicas is None:
         return _CONNECT
     if found.replicas == 1:
+        if rival := await _rival(work, owner):
+            return f"cannot surge, since {rival}; change that, or the drain rule"
         if owner not in surged:
             await work.note(surged=(*surged, owner))
         if not await _scale(work, owner, 1, 2):
             return _CONNECT
+        (await work.once(_scaled)).add(owner)
     elif owner not in surged:
         return ""
     here = work.attempt.node_name
@@ -49,6 +52,21 @@ async def scale_back(work: Work) -> None:
             await asyncio.sleep(pause)
         await _scale(work, owner, 2, 1)
     await work.note(surged=())
+    work.forget(_scaled)
+
+
+async def _rival(work: Work, owner: Owner) -> str:
+    """Say what would take a second replica away again, or has done so."""
+    for each in await work.workload.client.items_if_allowed(AUTOSCALERS, owner.namespace) or ():
+        target = each["spec"]["scaleTargetRef"]
+        is_its_own = (target["kind"], target["name"]) == (owner.kind, owner.name)
+        if is_its_own and each["spec"]["maxReplicas"] < 2:
+            return f"HorizontalPodAutoscaler {key_of(each)} allows {owner} only one replica"
+    return f"something has scaled {owner} back" if owner in await work.once(_scaled) else ""
+
+
+async def _scaled(work: Work) -> set[Owner]:
+    return set()
 
 
 async def _census(work: Work, owner: Owner) -> census.Census:

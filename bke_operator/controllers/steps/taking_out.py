@@ -7,7 +7,7 @@ from functools import partial
 
 from bke_operator import remedies
 from bke_operator.api import names
-from bke_operator.api.base import Key
+from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.record import Baseline, Owner, Purpose, Stage
 from bke_operator.api.states import Event, StepName
 from bke_operator.controllers.disruption.budget import FOR_TURN, FOR_WORKLOADS
@@ -15,10 +15,11 @@ from bke_operator.controllers.engine.attempt import Attempt
 from bke_operator.controllers.engine.operation import Again, Condition, GivenUp, Step, step
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import surge, workloads
-from bke_operator.controllers.steps.host import check_host
+from bke_operator.kube.backoff import backoff
+from bke_operator.kube.resources import PODS
 from bke_operator.wording import few
-from bke_operator.workload import marks
-from bke_operator.workload.drain import Drain, DrainOptions, Remainder
+from bke_operator.workload import marks, placement, pods
+from bke_operator.workload.drain import Absence, Drain, DrainOptions, Remainder
 from bke_operator.workload.nodes import Node
 
 
@@ -103,16 +104,19 @@ async def drain(work: Work) -> Again | None:
     if not (node := work.node):
         return None
     if not node.unschedulable:
-        was_ours = work.notes.cordoned == node.uid
-        await work.note(cordoned=node.uid)
-        await _cordon(work, node, was_ours=was_ours)
+        await _cordon_again(work, node)
     options = DrainOptions(
+        work.spec.drain,
+        _absence(work),
         force=is_forced(work, node),
-        wait=node.ready and not _abandons(work),
-        rules=work.spec.drain.rules,
+        wait=node.ready,
+        clears_broken=work.notes.stage is Stage.UNDO,
+        before=work.notes.baseline,
         stand_in=partial(surge.stand_in, work),
     )
-    left = await (await work.once(_emptying)).one_pass(options, node.volumes)
+    emptying = await work.once(_emptying)
+    left = await emptying.one_pass(node, options, work.now)
+    await workloads.note_unwell(work, emptying.unwell)
     # No Pod of a Node that is down can be seen to stop, and none of them serves.
     began = work.now - timedelta(seconds=work.waited)
     if not left or not (node.may_serve(began, work.now) or work.handle.latest.deleting):
@@ -123,18 +127,44 @@ async def drain(work: Work) -> Again | None:
         f"{_waiting_for(left)} {_way_out(left, work.seen.node.key)}",
         limit,
         GivenUp(f"Its drain did not end within {limit} s. {_waiting_for(left)}"),
+        pause=backoff(emptying.idle_passes + 1, 0.1, 3),
         shown=StepName.DETACH if left.volumes else None,
         is_for_pods=True,
     )
 
 
-async def _has_waited(work: Work) -> bool:
-    return work.notes.drains or work.notes.prepared
+async def _cordon_again(work: Work, node: Node) -> None:
+    """Cordon a Node that has been in service since its turn began, and may have other Pods now."""
+    was_ours = work.notes.cordoned == node.uid
+    await work.note(
+        cordoned=node.uid, baseline=await workloads.measure(work, node, set(), drains=True)
+    )
+    await _cordon(work, node, was_ours=was_ours)
 
 
-def take_out(*, drains: Condition = always) -> tuple[Step, ...]:
-    """Return the steps that come before every change of a host. A drain may take long."""
-    return take_turn(drains=drains), drain, check_host.only_if(_has_waited)
+def _absence(work: Work) -> Absence:
+    if work.operation.rules.permanent:
+        return Absence.FOR_GOOD
+    return Absence.LONG if work.operation.hold else Absence.BRIEF
+
+
+async def shun(work: Work) -> None:
+    """Cordon a Node whose host stays broken, and move the Pods off that fail there."""
+    if not (node := await work.live_node()):
+        return
+    was_ours, client = work.notes.cordoned == node.uid, work.workload.client
+    await work.note(shunned=True, cordoned=_ours(work, node))
+    await _cordon(work, node, was_ours=was_ours)
+    for pod in await pods.on_node(client, node.name):
+        if _is_movable(work, pod) and pods.is_live(pod) and not pods.works(pod, work.now):
+            await client.delete(PODS, key_of(pod), uid=pod["metadata"]["uid"])
+
+
+def _is_movable(work: Work, pod: Object) -> bool:
+    """Tell a Pod that would start elsewhere, and leave no data behind."""
+    action = work.spec.drain.action_for(pod)
+    stays = action in ("Skip", "Wait") or (pods.data_on_host(pod) and action != "Evict")
+    return pods.has_to_go(pod) and pods.is_built_in(pod) and not (stays or placement.is_tied(pod))
 
 
 @step()
@@ -168,7 +198,7 @@ def is_forced(work: Work, node: Node) -> bool:
 async def _emptying(work: Work) -> Drain:
     """Make the drain. For a new taint, the Pods that tolerate it stay."""
     taints = work.seen.pending_taints if work.operation.purpose is Purpose.TAINT else ()
-    return Drain(work.workload.client, work.attempt.node_name, taints)
+    return Drain(work.workload.client, work.attempt.node_name, work.workload.nodes.all, taints)
 
 
 def _ours(work: Work, node: Node) -> str:
@@ -195,13 +225,15 @@ def _waiting_for(left: Remainder) -> str:
     if left.blocked:
         more = f" (and {len(left.blocked) - 3} more)" if len(left.blocked) > 3 else ""
         return f"The drain is blocked. {'. '.join(left.blocked[:3])}{more}."
+    if left.replacing:
+        return f"Moving Pods only as fast as they come back: {few(left.replacing, 3)}."
     if left.leaving:
         return f"Waiting for Pods to stop: {few(list(map(str, left.leaving)), 3)}."
     return f"Waiting for {few(left.volumes, 3)} to detach."
 
 
 def _way_out(left: Remainder, worker: Key) -> str:
-    if left.leaving and not left.blocked:
+    if left.leaving and not (left.blocked or left.replacing):
         return "If one never does, see its finalizers, or delete it with --force."
     force = remedies.force_drain(worker)
     return f"It goes on by itself once that is mended. To go on regardless, run {force}."

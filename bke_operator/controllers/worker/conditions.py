@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from bke_operator import remedies
 from bke_operator.api.base import Condition, condition
 from bke_operator.api.cluster import ClusterSpec
-from bke_operator.api.record import Purpose
+from bke_operator.api.record import Proof, Purpose
 from bke_operator.api.states import HEALTHY, Reason, Retry
 from bke_operator.controllers.worker import asked, probing
 from bke_operator.controllers.worker.observation import Observation
@@ -20,6 +20,8 @@ def of_worker(seen: Observation) -> Iterator[Condition]:
     yield up_to_date(seen)
     if node.unschedulable:
         yield condition("Schedulable", False, "Cordoned", cordon(seen))
+    if proof := seen.node.record.proof:
+        yield _proved(proof)
     if ailments := seen.ailments:
         yield condition(HEALTHY, False, "NodeCondition", f"Its Node reports {few(ailments)}.")
     last = probing.last_probe(seen)
@@ -50,6 +52,8 @@ def up_to_date(seen: Observation) -> Condition:
         return _differs(f"It differs in: {'; '.join(found.differences)}.{remedy}")
     if taints := seen.pending_taints:
         return _differs(f"It lacks the taint {few([taint['key'] for taint in taints])}.")
+    if seen.node.record.requests.relabels:
+        return _differs("Its labels have yet to change, since Pods on it depend on them.")
     if seen.is_behind and seen.node.record.host.packaged:
         remedy = f"set spec.manage, or upgrade it to {seen.version} with that"
         message = f"A package manager owns its kubelet; {remedy}."
@@ -69,6 +73,14 @@ def up_to_date(seen: Observation) -> Condition:
     if probing.is_applied(seen):
         return condition("UpToDate", True, "UpToDate")
     return condition("UpToDate", None, "NotCompared", "Its host has not been compared yet.")
+
+
+def _proved(proof: Proof) -> Condition:
+    if proof.due:
+        return condition(
+            "Proved", False if proof.failed else None, "Failed" if proof.failed else "Due"
+        )
+    return condition("Proved", True, "InPart" if proof.left_out else "InFull", proof.left_out)
 
 
 def _differs(message: str, reason: str = "SettingsChanged") -> Condition:

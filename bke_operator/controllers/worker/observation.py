@@ -1,5 +1,6 @@
 """All that one reconcile knows of a BKENode. An operation gets it as its frozen plan."""
 
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property
@@ -8,19 +9,22 @@ from bke_operator.api import names
 from bke_operator.api.base import Object
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode, NodeStatus
+from bke_operator.api.pool import BKENodePool
 from bke_operator.api.power import Power, Redfish
 from bke_operator.api.profile import BKEHostProfile
-from bke_operator.api.record import Stage
+from bke_operator.api.record import Probation, Stage
 from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import HEALTHY, JOINING
 from bke_operator.api.target import Target
 from bke_operator.api.versions import is_below, upgrade_problem
 from bke_operator.controllers.wait import DRY_RUN, PAUSED, WRONG_MODE, Wait
 from bke_operator.management.inventory import SecretStamp
+from bke_operator.provisioners.host import Host
 from bke_operator.provisioners.plan import TAKEN_OVER, Plan, given_labels, host_settings, select
 from bke_operator.provisioners.profiles import Declared, merge
 from bke_operator.provisioners.provisioner import Provisioner
 from bke_operator.workload.cluster_info import ClusterInfo
+from bke_operator.workload.connection import Workload
 from bke_operator.workload.metadata import NodeMetadata, evicting_taints
 from bke_operator.workload.nodes import Node
 
@@ -35,7 +39,7 @@ class Observation:
     out_of_reach: Wait | None = None  # why, unless the first try is still under way
     found: Node | None = None  # the Node that this BKENode is about, whoever owns it
     credentials: tuple[SecretStamp | None, ...] = ()  # of each Secret that the login uses
-    power: Power | None = None  # its pool's
+    pool: BKENodePool | None = None
     profiles: tuple[BKEHostProfile, ...] = ()  # all of its cluster's
     rollouts: tuple[BKERollout, ...] = ()  # those of its cluster that are in force
     wait: Wait | None = None  # what keeps it from its disruption
@@ -123,6 +127,31 @@ class Observation:
         return evicting_taints((taint.dump() for taint in taints), node) if taints and node else []
 
     @property
+    def needs_relabelling(self) -> bool:
+        """Whether labels or taints wait for its turn."""
+        return bool(self.node.record.requests.relabels or self.pending_taints)
+
+    @property
+    def awaits_proof(self) -> bool:
+        """Whether it has joined, and no Pod has been seen to work on it yet."""
+        proof = self.node.record.proof
+        return bool(self.joined and proof and proof.due)
+
+    @property
+    def probations(self) -> tuple[Probation, ...]:
+        """The changes that it has got, and that are still watched or have yet to be undone."""
+        return tuple(filter(self._is_in_force, self.node.record.probations))
+
+    def _is_in_force(self, probation: Probation) -> bool:
+        name = self.node.key.name
+        own = [each for each in self.rollouts if each.id in probation.rollouts]
+        if probation.harm or any(name in each.spec.skip for each in own):
+            return bool(probation.harm)
+        canaries = self.cluster.status.canaries if self.cluster else ()
+        soaks = any(c.operation == probation.purpose and name in c.done for c in canaries)
+        return soaks or any(each.is_open for each in own)
+
+    @property
     def is_drained(self) -> bool:
         """Whether it rests in maintenance. One that was down is drained once it is back."""
         disruption, node = self.node.record.disruption, self.joined
@@ -154,6 +183,10 @@ class Observation:
         return min(filter(None, (self.down_since, *sick)), default=None)
 
     @property
+    def power(self) -> Power | None:
+        return self.pool.spec.power if self.pool else None
+
+    @property
     def bmc(self) -> Redfish | None:
         own, spec = self.node.spec.power, self.node.spec
         return (own and own.redfish) or (self.power and self.power.redfish_of(spec.ip)) or None
@@ -183,12 +216,30 @@ class Observation:
 
     def plan(self, target: Target) -> Plan:
         assert self.cluster
-        return Plan(self.node, self.cluster.spec, target, self.owner, declared=self.declared)
+        node, spec = self.node, self.node.spec
+        is_known = not node.pin(names.POOL_TEMPLATE) or spec.host_key or node.pin(names.PIN_NODE)
+        return Plan(
+            node,
+            self.cluster.spec,
+            target,
+            self.owner,
+            declared=self.declared,
+            is_stranger=not (is_known or (self.pool and spec.ip in self.pool.named_addresses)),
+        )
+
+    def host(self, workload: Workload) -> AbstractAsyncContextManager[Host]:
+        """Open its host, which is logged in to when that is first needed."""
+        assert self.cluster
+        plan = self.plan(workload.target(self.cluster.spec))
+        return self.provisioner.open(plan, workload.nodes, self.metadata)
 
     @property
     def metadata(self) -> NodeMetadata:
         assert self.cluster
         spec, shared = self.node.spec, self.cluster.spec
         labels = given_labels(self.node, shared) | {names.OWNER_LABEL: self.owner}
-        asked = NodeMetadata(labels, tuple(taint.dump() for taint in spec.taints), {})
-        return self.provisioner.metadata(self.node, shared, asked)
+        taints, proof = [taint.dump() for taint in spec.taints], self.node.record.proof
+        taints += [{"key": names.UNPROVED_TAINT, "effect": "NoSchedule"}] * bool(
+            proof and proof.failed
+        )
+        return self.provisioner.metadata(self.node, shared, NodeMetadata(labels, tuple(taints), {}))

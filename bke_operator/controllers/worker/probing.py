@@ -7,12 +7,16 @@ from bke_operator import remedies, sealing
 from bke_operator.api import names
 from bke_operator.api.base import timestamp
 from bke_operator.api.errors import Failure
+from bke_operator.api.record import Correction, Probation, Purpose
 from bke_operator.api.states import Reason, Retry
 from bke_operator.api.upkeep import HostStatus
+from bke_operator.controllers.worker import asked
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.provisioners.host import Changes, Facts, Host, Needs
+from bke_operator.wording import few
 
 TROUBLE_SECONDS = 120  # between probes of a host that is down or out of reach
+_CORRECTIONS, _DRIFT_MEMORY_SECONDS = 3, 86400
 _BY_PROBES_ALONE = ("patches", "upkeep", "power_problem")
 
 
@@ -41,6 +45,8 @@ def next_probe(seen: Observation) -> float | None:
         return max(0, 1 - (seen.now - changed).total_seconds()) if checked == changed else 0
     if not troubled and seen.provisioner.instant and not polled:
         return None  # nothing happens to a fake host
+    if expired(seen) and not (troubled or seen.blocker):
+        return 0
     if troubled:
         return max(0, TROUBLE_SECONDS - (seen.now - checked).total_seconds())
     return max(0, _next_check(seen, checked) - seen.now.timestamp())
@@ -54,9 +60,45 @@ def _next_check(seen: Observation, checked: datetime) -> float:
     return earliest + (int(names.digest(seen.node.key), 16) % period - earliest) % period
 
 
+def expired(seen: Observation) -> list[Probation]:
+    """Return the changes whose rollouts have ended, so that the previous files can go."""
+    in_force = seen.probations
+    return [each for each in seen.node.record.probations if each.before and each not in in_force]
+
+
 def differences(seen: Observation, host: Host, facts: Facts) -> Changes:
     """Compare a host with its settings, unless it is only adopted."""
-    return host.diff(facts) if seen.node.is_managed and not facts.health.lost else Changes(facts)
+    if not seen.node.is_managed or facts.health.lost:
+        return Changes(facts)
+    changes = host.diff(facts)
+    if not (returned := _keeps_returning(seen, changes)):
+        return changes
+    obstacle = (
+        f"Something on the host keeps undoing its update of {few(returned)}, so that is no longer "
+        f"put right by itself. Find what does, and run {remedies.command('update', seen.node.key)}."
+    )
+    return Changes(facts, obstacle=obstacle)
+
+
+def correction(seen: Observation, what: tuple[str, ...]) -> Correction:
+    """Count one more update of drift. That which has stayed away for long begins anew."""
+    last = seen.node.record.past.corrected
+    period = 2 * seen.cluster.spec.drift_check_seconds if seen.cluster else 0
+    is_recent = last and (seen.now - last.at).total_seconds() < max(period, _DRIFT_MEMORY_SECONDS)
+    is_same = last and is_recent and not set(what).isdisjoint(last.what)
+    return Correction(
+        what, last.times + 1 if last and is_same else 1, seen.now.replace(microsecond=0)
+    )
+
+
+def _keeps_returning(seen: Observation, changes: Changes) -> list[str]:
+    """Name the drift that has been put right often enough. Once is that, if it costs a drain."""
+    last = seen.node.record.past.corrected
+    if not (last and is_applied(seen)) or asked.is_requested(seen, Purpose.UPDATE):
+        return []
+    again = correction(seen, changes.named)
+    is_enough = again.times > (1 if changes.needs >= Needs.DRAIN else _CORRECTIONS)
+    return [each for each in again.what if each in last.what] if is_enough else []
 
 
 def described(seen: Observation, changes: Changes) -> HostStatus:
@@ -66,6 +108,7 @@ def described(seen: Observation, changes: Changes) -> HostStatus:
         differences=[each.what for each in changes.items if each.needs < Needs.REJOIN],
         immutable=[each.what for each in changes.items if each.needs is Needs.REJOIN],
         reboot_required=changes.facts.health.reboot_required,
+        is_idle=changes.facts.health.is_idle,
         obstacle=changes.obstacle,
     )
 

@@ -1,5 +1,6 @@
 """Carrying out `Changes` on a real host that has joined."""
 
+import asyncio
 import json
 import shlex
 from collections.abc import Sequence
@@ -7,10 +8,11 @@ from dataclasses import dataclass, replace
 
 from bke_operator.api import names
 from bke_operator.api.checks import require_none_blocks
+from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason, StepName
 from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component
-from bke_operator.provisioners.host import Changes, Report
+from bke_operator.provisioners.host import UNDO_AFTER_BOOT_SECONDS, UNDO_SECONDS, Changes, Report
 from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.ssh import drift, packages, pause, settings
 from bke_operator.provisioners.ssh.drift import kubelet
@@ -26,6 +28,7 @@ from bke_operator.provisioners.ssh.transport.shell import assignments
 
 SCRIPTS = "watch busy undo previous services"
 _UPDATE = "kernel stage hook packages profile takeover update"
+_RESTARTING_SECONDS = (0.5, 1, 2, 4)  # in which sshd may be about to listen again
 
 
 @dataclass(frozen=True)
@@ -73,11 +76,12 @@ class Worker:
         calls += [change.command for change in changes.items if change.command]
         services = self._services(changes)
         scripts = (item.value.timeout_seconds for item in self.plan.declared.of("script"))
+        guard = self.run.text(SCRIPTS, f"undo_unconfirmed {UNDO_SECONDS} {UNDO_AFTER_BOOT_SECONDS}")
         await self.run.do(
             "update",
             f"{SCRIPTS} {_UPDATE}",
             shlex.join(["update", *dict.fromkeys(paths)]),
-            before=assignments(services=" ".join(services), stages=stages(transfers))
+            before=assignments(services=" ".join(services), stages=stages(transfers), guard=guard)
             + packages.SPARED
             + function("change_host", calls)
             + function("import_images", map(Transfer.install, images)),
@@ -147,6 +151,26 @@ class Worker:
         if records or paths:
             call = "\n".join(calls)
             await self.run.do("change the host", SCRIPTS, call, reason=Reason.PREFLIGHT_FAILED)
+
+
+async def confirm(run: Runner) -> None:
+    """Tell the host over a new login to keep its update. The old one stays, for a rollback."""
+    other, pauses = replace(run, session=run.session.another()), iter(_RESTARTING_SECONDS)
+    while True:
+        try:
+            await other.do(
+                "keep the change", SCRIPTS, "confirm_change", reason=Reason.UPDATE_FAILED
+            )
+            return
+        except Failure as failure:
+            is_refused = failure.reason is Reason.HOST_UNREACHABLE and "timed out" not in str(
+                failure
+            )
+            if not is_refused or not (pause := next(pauses, None)):
+                raise
+        finally:
+            await other.session.disconnect()
+        await asyncio.sleep(pause)
 
 
 def _paths(changes: Changes) -> list[str]:

@@ -25,7 +25,7 @@ class Connector:
     @asynccontextmanager
     async def open(self, plan: Plan) -> AsyncIterator[Host]:
         session = Session(Login.hops(plan), self._dialer, self._slots)
-        runner = Runner(session, plan.owner, plan.secret_files)
+        runner = Runner(session, plan.owner, plan.secrets_on_host)
         async with aclosing(RealHost(plan, runner, self._distributor)) as host:
             yield host
 

@@ -19,7 +19,7 @@ from bke_operator.provisioners.host import Changes, Facts, Report, Standing
 from bke_operator.provisioners.packages import Patch
 from bke_operator.provisioners.plan import Plan, Script
 from bke_operator.provisioners.ssh import drift, installation, packages, pause, settings
-from bke_operator.provisioners.ssh.changes import SCRIPTS, Worker
+from bke_operator.provisioners.ssh.changes import SCRIPTS, Worker, confirm
 from bke_operator.provisioners.ssh.drift import profiles
 from bke_operator.provisioners.ssh.files.delivery import Delivery
 from bke_operator.provisioners.ssh.files.distributor import Distributor, for_a_join
@@ -27,6 +27,7 @@ from bke_operator.provisioners.ssh.files.staging import Transfer, stages
 from bke_operator.provisioners.ssh.preflight import checks, health, ownership, releases
 from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.runner import READ_SECONDS, Runner, function, writing
+from bke_operator.provisioners.ssh.runtime import full_name
 from bke_operator.provisioners.ssh.settings import containerd, direct
 from bke_operator.provisioners.ssh.transport.shell import assignments, source
 
@@ -104,8 +105,8 @@ class RealHost:
             summary,
             replace(
                 state,
-                problem=redaction.without(state.problem, plan.secret_files),
-                pod_network=redaction.without(state.pod_network, plan.secret_files),
+                problem=redaction.cleaned(state.problem, self._run.secrets),
+                pod_network=redaction.cleaned(state.pod_network, self._run.secrets),
             ),
             power.identity(facts.product_uuid or facts.machine_id, facts.macs),
             system=facts,
@@ -120,8 +121,8 @@ class RealHost:
         return not (await self._run.read("watch", call)).status
 
     async def logs(self) -> str:
-        logs, plan = (await self._run.read("health", "logs")).output, self._plan
-        return redaction.cleaned(logs, [*plan.credentials, *plan.secret_files])
+        logs = (await self._run.read("health", "logs")).output
+        return redaction.cleaned(logs, [*self._plan.credentials, *self._run.secrets])
 
     async def patches(self, *, refresh: bool) -> tuple[Patch, ...]:
         return await packages.waiting(self._run, refresh=refresh)
@@ -186,6 +187,15 @@ class RealHost:
         if not proven:
             await pause.try_sandbox(self._run, self._plan)
 
+    def pause_image(self, facts: Facts | None) -> str:
+        own = _real(facts).installed.runtime.pause_image if facts else ""
+        return own or full_name(settings.pause_image(self._plan))
+
+    async def look_from_pod(self, uid: str, peer: str, resolves: bool) -> Mapping[str, str]:
+        call = shlex.join(["look_from_pod", uid, peer, "kubernetes.default" if resolves else ""])
+        lines = (await self._run.read("proof", call)).output.splitlines()
+        return {name: said for name, _, said in (line.partition("=") for line in lines)}
+
     async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None:
         node, system = self._plan.node, _real(facts).system
         environment = assignments(
@@ -237,6 +247,9 @@ class RealHost:
             return await worker.update(changes)
         self._proven = await worker.upgrade(changes.kubelet)
         return True
+
+    async def confirm_change(self) -> None:
+        await confirm(self._run)
 
     async def end_change(self, *, keep: bool) -> None:
         call = "end_change" if keep else "roll_back"

@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from bke_operator.api import names
@@ -11,6 +11,7 @@ from bke_operator.api.checks import Check, Finding, require_none_blocks
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.api.versions import Version
+from bke_operator.provisioners import redaction
 from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.ssh import settings
 from bke_operator.provisioners.ssh.runner import Runner, function
@@ -58,7 +59,8 @@ async def pull(run: Runner, plan: Plan, runtime: Version | None, image: str = ""
     wanted = Pull.of(plan, image)
     values = assignments(pause_image=wanted.image)
     result = await run.attempt("pause", f"require_ours; {wanted.call}", before=values)
-    require_none_blocks(list(wanted.findings(result, runtime)))
+    found = wanted.findings(result, runtime)
+    require_none_blocks([replace(f, seen=redaction.cleaned(f.seen, run.secrets)) for f in found])
 
 
 async def read_runtime(run: Runner) -> Runtime:
@@ -97,7 +99,7 @@ async def try_sandbox(run: Runner, plan: Plan) -> None:
     runtime = await read_runtime(run)
     if runtime.obstacle:
         message = f"No Pod can start [{Check.SANDBOX}]: {runtime.obstacle.rstrip('.')}."
-        raise Failure(Reason.JOIN_FAILED, message)
+        raise Failure(Reason.JOIN_FAILED, redaction.cleaned(message, run.secrets))
     if runtime.lacks_pause_image:
         await provide(run, plan, runtime)
     if runtime.pause_image:

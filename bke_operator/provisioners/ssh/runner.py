@@ -26,12 +26,12 @@ class Runner:
     async def read(
         self, scripts: str, call: str = "", *, before: str = "", seconds: int = READ_SECONDS
     ) -> Result:
-        text = self._text(scripts, call, before)
+        text = self.text(scripts, call, before)
         return await self.session.run(text, seconds=seconds, changes=False)
 
     async def attempt(self, scripts: str, call: str = "", *, before: str = "") -> Result:
         """A change whose exit code the caller judges."""
-        return await self.session.run(self._text(scripts, call, before), seconds=WORK_SECONDS)
+        return await self.session.run(self.text(scripts, call, before), seconds=WORK_SECONDS)
 
     async def do(
         self,
@@ -44,7 +44,7 @@ class Runner:
         seconds: int = WORK_SECONDS,
         stdin: Sequence[Path] = (),
     ) -> Result:
-        text = self._text(scripts, call, before)
+        text = self.text(scripts, call, before)
         try:
             result = await self.session.run(text, seconds=seconds, stdin=stdin)
         except Failure as failure:
@@ -56,10 +56,13 @@ class Runner:
         return result
 
     def failure(self, what: str, result: Result, reason: Reason) -> Failure:
-        said = replace(result, output=redaction.without(result.output, self.secrets))
-        return Failure(reason, f"Cannot {what}: {said.last_lines}")
+        return Failure(reason, f"Cannot {what}: {self.cleaned(result).last_lines}")
 
-    def _text(self, scripts: str, call: str, before: str) -> str:
+    def cleaned(self, result: Result) -> Result:
+        """Hide the secrets in an output, also earlier ones that the host may still have."""
+        return replace(result, output=redaction.cleaned(result.output, self.secrets))
+
+    def text(self, scripts: str, call: str, before: str = "") -> str:
         own = assignments(owner=self.owner)
         return before + own + source("limits", "record", *scripts.split()) + call
 

@@ -35,14 +35,14 @@ spec:
         summary: '{{ $value }} nodes of {{ $labels.cluster }} have joined and are not Ready.'
         description: Look at their kubelets, and at the cluster's network plug-in.
     - alert: BkeNodesStuck
-      expr: max by (namespace, cluster, state) (bke_nodes{state=~"Initializing|BootStrapping|Upgrading|Updating|Rebooting|Patching|Deleting"})
-        > 0
+      expr: max by (namespace, cluster, node, state) (bke_node_state{state=~"Initializing|BootStrapping|Upgrading|Updating|Rebooting|Patching|Deleting"})
+        == 1
       for: 1h
       labels:
         severity: warning
       annotations:
-        summary: '{{ $labels.cluster }} has had nodes {{ $labels.state }} for an hour.'
-        description: '`bke-operator status -n {{ $labels.namespace }}` shows what they wait for.'
+        summary: '{{ $labels.node }} of {{ $labels.cluster }} has been {{ $labels.state }} for an hour.'
+        description: '`bke-operator status -n {{ $labels.namespace }}` shows what it waits for.'
     - alert: BkeNodeFenced
       expr: max by (namespace, cluster, node) (bke_node_fenced) == 1
       for: 20m

@@ -44,11 +44,11 @@ webhooks:
       object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
       object.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/confirm-removal', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       oldObject.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
-      ['bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence'].exists(key,
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/confirm-removal', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
+      ['bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/confirm-removal', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
         !(object.metadata.?annotations[?key].orValue('false').trim().lowerAscii() in
           ['true', 'yes', 'y', 'on', '1', 't', 'enabled', '', 'false', 'no', 'n', 'off', '0', 'f', 'disabled']))
@@ -221,11 +221,11 @@ webhooks:
       object.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] != oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'] ||
       object.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/confirm-removal', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
       oldObject.metadata.?annotations.orValue({}).exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
-        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
-      ['bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence'].exists(key,
+        !(key in ['bke.bocloud.com/retry', 'bke.bocloud.com/update', 'bke.bocloud.com/reboot', 'bke.bocloud.com/patch', 'bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'cluster.x-k8s.io/paused', 'bke.bocloud.com/fail-in', 'bke.bocloud.com/linger-in', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence', 'bke.bocloud.com/pending-patches', 'bke.bocloud.com/confirm-removal', 'bke.bocloud.com/retry-by', 'bke.bocloud.com/update-by', 'bke.bocloud.com/reboot-by', 'bke.bocloud.com/patch-by', 'bke.bocloud.com/force-drain-by', 'bke.bocloud.com/abandon-host-by', 'bke.bocloud.com/fence-by'])) ||
+      ['bke.bocloud.com/force-drain', 'bke.bocloud.com/abandon-host', 'bke.bocloud.com/confirm-removal', 'bke.bocloud.com/not-ready', 'bke.bocloud.com/fence'].exists(key,
         object.metadata.?annotations[?key] != oldObject.metadata.?annotations[?key] &&
         !(object.metadata.?annotations[?key].orValue('false').trim().lowerAscii() in
           ['true', 'yes', 'y', 'on', '1', 't', 'enabled', '', 'false', 'no', 'n', 'off', '0', 'f', 'disabled']))
@@ -779,8 +779,8 @@ spec:
                 properties:
                   cri:
                     type: object
-                    description: Merged into the CRI plugin's table in config.toml (its runtime table
-                      from version 2 on).
+                    description: Merged into the CRI plugin's settings in config.toml, in the layout of
+                      containerd 1.x.
                     x-kubernetes-preserve-unknown-fields: true
               hooks:
                 type: object
@@ -1032,14 +1032,16 @@ spec:
                             type: string
                         action:
                           type: string
-                          description: Wait for the Pod to finish; Skip it; evict it Last; or, with Surge,
+                          description: Wait for the Pod to finish; Skip it; evict it Last; with Surge,
                             first start another replica of its Deployment elsewhere, if that has only
-                            one.
+                            one; or Evict it within its budget whatever else speaks against that, and
+                            neither wait for its workload nor judge a change by it.
                           enum:
                           - Wait
                           - Skip
                           - Last
                           - Surge
+                          - Evict
               updatePolicy:
                 type: string
                 description: With Auto, changed settings and profiles roll out to the workers, and drift
@@ -1224,6 +1226,10 @@ spec:
                       type: string
                       description: A digest of the cluster's settings or version. The rollout goes on
                         when that changes.
+                    harmful:
+                      type: string
+                      description: A digest of that worker's own settings or version, if a proof has shown
+                        them to do harm.
               canaries:
                 type: array
                 description: How far the canary of each rollout has come.
@@ -1261,6 +1267,10 @@ spec:
                 type: string
                 description: A digest of its BKEHostProfiles. When it changes, an update gets another
                   canary.
+              provedSettings:
+                type: string
+                description: The last version, settings and profiles that all workers had, compressed.
+                  A new host gets these while a later change is stopped, or has yet to be proved.
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker
@@ -1669,7 +1679,8 @@ spec:
               conditions:
                 type: array
                 description: Ready and UpToDate; Schedulable while it is cordoned; CredentialsValid after
-                  a probe; PowerControl if it has a BMC; Healthy while its Node has one of repair.conditions.
+                  a probe; Proved once a Pod has been tried on it; PowerControl if it has a BMC; Healthy
+                  while its Node has one of repair.conditions.
                 items:
                   type: object
                   description: One aspect of the object's state.
@@ -1729,6 +1740,9 @@ spec:
                   rebootRequired:
                     type: boolean
                     description: Whether its package manager asks for a reboot.
+                  idle:
+                    type: boolean
+                    description: Whether it was seen to run no container.
                   obstacle:
                     type: string
                     description: Why the host cannot be updated or taken over.
@@ -1895,8 +1909,8 @@ spec:
               addresses:
                 type: array
                 description: IPv4 addresses, ranges such as 10.0.0.11-10.0.0.40, and networks; at most
-                  10,000 in all. They are handed out in this order. A network is used only with a key,
-                  never a password.
+                  10,000 in all. They are handed out in this order. Only a host that is listed by itself
+                  gets a password.
                 items:
                   type: string
               template:

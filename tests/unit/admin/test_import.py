@@ -40,7 +40,7 @@ def test_every_format_gives_the_same_pool(sample, imported):
     windows = b"\xef\xbb\xbf" + sample.read_bytes().replace(b"\n", b"\r\n")
     [pool], said = imported("hosts", windows, "--pool=rack")
     assert pool["spec"] == {
-        "addresses": ["10.0.0.11-10.0.0.13", "10.0.1.5"],
+        "addresses": ["10.0.0.11", "10.0.0.12", "10.0.0.13", "10.0.1.5"],
         "template": {"port": "2222", "username": "ops", **LOGIN},
     }
     assert ("left out the masters" in said) == (sample.suffix != ".txt")
@@ -302,7 +302,7 @@ def test_a_file_is_read_as_windows_saves_it(imported, encoding, header, note):
 
 def test_a_pool_keeps_a_network_apart_from_the_hosts_that_are_listed(imported):
     [pool], said = imported("a.txt", "10.0.1.0/29\n10.0.0.1 - 10.0.0.2, 10.0.0.4/32", "--pool=p")
-    assert pool["spec"]["addresses"] == ["10.0.0.1-10.0.0.2", "10.0.0.4", "10.0.1.0/29"]
+    assert pool["spec"]["addresses"] == ["10.0.0.1", "10.0.0.2", "10.0.0.4", "10.0.1.0/29"]
     assert "must hold a key" in said
     text = "ip,role\n10.0.1.0/29,worker\n10.0.1.1,master\n"
     assert "holds a host that is left out" in imported("a.csv", text, "--pool=p")[1]

@@ -29,7 +29,7 @@ POD = {
 
 
 class Client:
-    async def items(self, _):
+    async def items_if_allowed(self, _):
         return [VOLUME]
 
     async def pages(self, _):

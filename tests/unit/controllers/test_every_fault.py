@@ -7,220 +7,19 @@ fault passes after a while. A person only pastes the retries that messages offer
 import asyncio
 import functools
 import random
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import pytest
 
-from bke_operator.api import names
-from bke_operator.api.base import Key
 from bke_operator.api.record import Purpose
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.kube.client import ApiError
 from tests.support import advice
+from tests.support.cases import BMC, CASES, SPEC
 from tests.support.memory import clock, simulate
-from tests.support.world import NEW, OLD, PINNED, World, boots, max_pods
+from tests.support.world import PINNED, World
 
 STAGES = ("prepare", "take_out", "hold", "change", "verify", "undo", "settle")
-TAINT = {"key": "dedicated", "effect": "NoExecute"}
-BMC = {"redfish": {"url": "https://bmc.invalid"}}
-WEB = {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "apps", "name": "web"}
-SPEC = {
-    "rollout": {"gates": [WEB | {"expression": "self.status.readyReplicas >= 3"}]},
-    "hooks": {"preReset": [{"configMap": "scripts", "key": "a"}]},
-}
-
-
-@dataclass
-class Case:
-    purpose: Purpose
-    begin: Callable
-    cancel: Callable
-    is_done: Callable  # once it is over, unless it was cancelled
-    spec: dict = field(default_factory=dict)
-    boots: int = 0  # at most
-    harm: tuple[str, ...] = ()  # that the case itself brings about
-    fails: bool = False  # and nobody retries it
-    has_pinned_pod: bool = True  # which returns at an uncordon
-
-
-def ask(annotation, **more):
-    return lambda world: world.change("a", {annotation: "", **more})
-
-
-def withdraw(annotation):
-    return lambda world: world.change("a", {annotation: "cancel"})
-
-
-def last_is(operation, *results):
-    return lambda world: world.history("a", operation)[-1:] in ([each] for each in results)
-
-
-def update_with_reboot(world):
-    world.add_profile("p", kernelModules=["a"], disruption="Reboot")
-    world.change("a", {names.UPDATE: ""})
-
-
-def cut_short(begin):
-    def once(world):
-        world.machines["a"].loses_connection = True
-        begin(world)
-
-    return once
-
-
-def take_back(world):
-    world.report("a", nodeInfo={"kubeletVersion": NEW})
-    world.change("a", {names.UPDATE: ""})
-
-
-def harmful_update(world):
-    world.set_flags(max_pods="0")
-    world.change("a", {names.UPDATE: ""})
-
-
-def harmful_upgrade(world):
-    def break_on_new_kubelet(plural, *_):
-        broken = {"a"} if world.versions()[0] == NEW else set()
-        if plural == "nodes" and world.apps.all["db"].broken != broken:
-            world.apps.change("db", broken=broken)
-
-    world.server.hooks.append(break_on_new_kubelet)
-    world.set_version(NEW)
-
-
-def broken_patch(world):
-    world.machines["a"].broken_package = True
-    world.change("a", PATCH)
-
-
-def maintain(world):
-    world.change("a", maintenance=True)
-    asyncio.get_running_loop().call_later(
-        200, functools.partial(world.change, "a", maintenance=None)
-    )
-
-
-def repair(step, bmc="works", dead=False):
-    def begin(world):
-        world.machines["a"].bmc = bmc
-        (world.set_dead if dead else world.set_ready)("a", dead)
-
-    def cancel(world):
-        world.configure(repair=None)
-
-    ill = [{"type": "KernelDeadlock", "status": "True"}]
-    spec = {"repair": {"steps": [step], "afterSeconds": 60, "minHealthy": 1, "conditions": ill}}
-    is_done = last_is("Repair", "Succeeded", "Failed", "Cancelled")
-    return Case(Purpose.REPAIR, begin, cancel, is_done, spec, boots=int(step == "Reboot"))
-
-
-def fall_ill(world):
-    ill = {"type": "KernelDeadlock", "status": "True"}
-    world.report("a", conditions=[*world.node("a")["status"]["conditions"], ill])
-
-
-def blocked_at_first(case):
-    """Have its first drain time out."""
-
-    def begin(world):
-        world.apps.change("web", budget=4)
-        case.begin(world)
-        asyncio.get_running_loop().call_later(200, lambda: world.apps.change("web", budget=3))
-
-    return replace(case, begin=begin, spec={"drain": {"timeoutSeconds": 30}})
-
-
-def remove():
-    def begin(world):
-        labels = {"metadata": {"labels": {names.POOL_LABEL: "p"}}}
-        world.server.patch("bkenodes", Key("ns", "a"), labels)
-        world.create_pool(1, replicas=0)
-
-    def cancel(world):
-        world.change("a", deletionPolicy="Retain")
-
-    def is_done(world):
-        return (
-            world.machines["a"].was_reset
-            and world.machines["a"].switched_off
-            and not world.node("a")
-        )
-
-    return Case(Purpose.REMOVE, begin, cancel, is_done, has_pinned_pod=False)
-
-
-PATCH = {names.PENDING_PATCHES: "linux-image", names.PATCH: ""}
-CASES = {
-    "reboot": Case(
-        Purpose.REBOOT,
-        ask(names.REBOOT),
-        withdraw(names.REBOOT),
-        lambda world: boots(world) == {"a": 1} and last_is("Reboot", "Succeeded")(world),
-        boots=1,
-    ),
-    "patch": Case(
-        Purpose.PATCH,
-        lambda world: world.change("a", PATCH),
-        withdraw(names.PATCH),
-        last_is("Patch", "Succeeded"),
-        boots=1,
-    ),
-    "patch that fails": Case(
-        Purpose.PATCH, broken_patch, withdraw(names.PATCH), last_is("Patch", "Failed"), fails=True
-    ),
-    "update": Case(
-        Purpose.UPDATE,
-        cut_short(update_with_reboot),
-        withdraw(names.UPDATE),
-        lambda world: world.profile_status("p")["upToDate"] == 1,
-        boots=1,
-    ),
-    "update of a kubelet that is ahead": Case(
-        Purpose.UPDATE, take_back, withdraw(names.UPDATE), lambda w: w.versions() == [OLD, OLD]
-    ),
-    "update that fails": Case(
-        Purpose.UPDATE,
-        harmful_update,
-        withdraw(names.UPDATE),
-        lambda world: last_is("Update", "RolledBack")(world) and max_pods(world) == ["110"] * 2,
-        harm=("rejected",),
-        fails=True,
-    ),
-    "upgrade": Case(
-        Purpose.UPGRADE,
-        cut_short(lambda world: world.set_version(NEW)),
-        lambda world: world.set_version(OLD),
-        lambda world: world.versions() == [NEW, NEW],
-    ),
-    "upgrade that fails": Case(
-        Purpose.UPGRADE,
-        harmful_upgrade,
-        lambda world: world.set_version(OLD),
-        lambda world: last_is("Upgrade", "RolledBack")(world) and world.versions()[0] == OLD,
-        fails=True,
-    ),
-    "maintenance": Case(
-        Purpose.MAINTENANCE,
-        maintain,
-        lambda world: world.change("a", maintenance=None),
-        last_is("Maintenance", "Succeeded"),
-    ),
-    "taint": Case(
-        Purpose.TAINT,
-        lambda world: world.change("a", taints=[TAINT]),
-        lambda world: world.change("a", taints=None),
-        lambda world: TAINT in world.node("a")["spec"]["taints"],
-        has_pinned_pod=False,
-    ),
-    "restart": repair("Restart"),
-    "repair by reboot": repair("Reboot"),
-    "fence": repair("Fence", dead=True),
-    "power cycle that fails": repair("PowerCycle", bmc="stays on", dead=True),
-    "repair of a Ready worker": replace(repair("Reboot"), begin=fall_ill),
-    "removal": remove(),
-}
-CASES |= {f"{n} that is given back": blocked_at_first(CASES[n]) for n in ("taint", "removal")}
 
 
 async def kill(world, case):
@@ -346,8 +145,11 @@ class Play:
         assert [each for each in world.apps.lost if each[0] not in case.harm] == []
         assert not world.cordoned()
         assert world.machines["a"].was_reset or not world.machines["a"].switched_off
-        assert len(world.machines["a"].boots) <= case.boots and world.machines["a"].cuts <= 1
-        assert not world.machines["a"].previous
+        boots = case.boots
+        if self.fault in (dead_host, sshd_down) and self.reached[self.place] == "prove_login":
+            boots *= 3  # it looks like a lock-out, so the change is undone and then tried again
+        assert len(world.machines["a"].boots) <= boots and world.machines["a"].cuts <= 1
+        assert not world.machines["a"].previous or world.record("a").probations
         is_overtaken = self.fault is sshd_down and self.place[0] in ("prepare", "take_out")
         assert is_overtaken or not (case.fails and world.machines["b"].changes)
 
@@ -373,4 +175,5 @@ def test_the_cases_reach_every_step(purpose, monkeypatch):
     steps = {(s, n): step.name for s in STAGES for n, step in enumerate(getattr(operation, s))}
     assert {place for play in plays for place in play.reached} == steps.keys()
     idle = {*steps.values()} - {name for play in plays for name in play.ran}
-    assert idle == (set() if operation.rules.staged else {"await_gates"})
+    needless = {"await_gates": not operation.rules.staged, "await_proof": not operation.brings}
+    assert not [name for name in idle if not needless.get(name)]

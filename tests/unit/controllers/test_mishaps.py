@@ -65,7 +65,7 @@ async def test_an_app_that_has_restarted_once_is_still_waited_for():
     await world.deploy("web", 3, restarts=1, runs_for=3600, start_seconds=100)
     world.ask_all(names.REBOOT)
     await asyncio.sleep(90)
-    assert (boots(world), world.apps.ready("web")) == ({"a": 1}, 2)
+    assert (boots(world), world.apps.ready("web")) == ({}, 2)
 
 
 @simulated
@@ -233,13 +233,13 @@ async def test_an_upgrade_that_is_cut_short_as_it_ends_is_not_undone(monkeypatch
         kept.append(keep)
         await asyncio.sleep(3600 if len(kept) == 1 else 0)
 
-    world = await world_of("a")
+    world = await world_of("a", instant=False)
     monkeypatch.setattr(memory_hosts._Host, "end_change", hangs_once)
     world.set_version(NEW)
     await world.until(lambda: kept)
     await world.kill()
     await world.start()
-    await world.until(lambda: world.history("a", "Upgrade"))
+    await world.until(lambda: not world.record("a").probations)
     assert (world.history("a", "Upgrade"), world.versions()) == (["Succeeded"], [NEW])
     assert all(kept) and len(world.machines["a"].changes) == 1
 

@@ -10,6 +10,7 @@ from bke_operator.api.states import Reason
 from bke_operator.kube.client import ApiError
 from bke_operator.kube.resources import PODS
 from bke_operator.provisioners.kwok import FakeHost
+from tests.support import memory_hosts
 from tests.support.memory import clock
 from tests.support.world import NEW, OLD, kubeconfig_secret, manifest, simulated, world_of
 
@@ -223,7 +224,7 @@ async def test_a_host_is_logged_out_of_while_its_drain_waits(monkeypatch):
     async def disconnect(self):
         calls.append("disconnect")
 
-    monkeypatch.setattr(FakeHost, "disconnect", disconnect)
+    monkeypatch.setattr(memory_hosts._Host, "disconnect", disconnect)
     world = await world_of("a")
     add_pod(world, "pet", "a", controller=None)
     world.set_version(NEW)

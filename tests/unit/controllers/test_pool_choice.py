@@ -122,7 +122,7 @@ def test_a_rejected_login_is_not_tried_again_until_the_credentials_change():
 
 
 REJECTS = "AuthenticationFailed"
-TEN = ["10.0.0.1-10"]
+TEN = [f"10.0.0.{last}" for last in range(1, 11)]
 
 
 def with_password(*members, record=None, **spec):
@@ -160,7 +160,7 @@ def test_a_password_is_on_its_way_to_no_more_hosts_than_may_reject_it(members, n
     assert add_now(seen, choose(seen)) == now
 
 
-@pytest.mark.parametrize("network", ["10.0.0.0/29", "10.0.0.1-254"])
+@pytest.mark.parametrize("network", ["10.0.0.0/29", "10.0.0.1-254", "10.0.0.1-3"])
 def test_with_a_password_a_network_keeps_its_workers_and_gets_no_further_try(network):
     worker, failing = member(A), member(B, "HostUnreachable")
     choice = choose(with_password(worker, failing, addresses=[network, D]))

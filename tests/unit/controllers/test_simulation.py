@@ -290,7 +290,7 @@ class Run:
         for name in self._left():
             world.change(name, {names.FAIL_IN: None}, maintenance=None)
         await self._until_quiet()
-        causes = ["Pod apps/", "apps/web", "apps/db", "apps/data", "minWorkers"]
+        causes = ["Pod apps/", "apps/web", "apps/db", "apps/data", "minWorkers", "deleted together"]
         causes += [f"{name} is down" for name in self.down]
         causes += ["No route to the host"] if self.down else []
         causes += ["gates[0]", " is held; see ", "refuses the connection", "would have cut off"]
@@ -354,7 +354,14 @@ class Run:
         elif names.PAUSED in world.bkenode(name)["metadata"]["annotations"]:
             world.change(name, {names.PAUSED: None})
         else:
-            advice.follow(world, message, names.ABANDON_HOST, names.FORCE_DRAIN, "retry")
+            advice.follow(
+                world,
+                message,
+                names.CONFIRM_REMOVAL,
+                names.ABANDON_HOST,
+                names.FORCE_DRAIN,
+                "retry",
+            )
         if "gates[0]" in message and world.apps.ready("web") < 3:
             world.configure(rollout={"gates": None})
 
@@ -378,7 +385,7 @@ async def play(seed: int) -> Run:
 
 @pytest.mark.parametrize(
     "first",
-    [pytest.param(n, marks=pytest.mark.chaos if n >= 100 else ()) for n in range(0, RUNS, BATCH)],
+    [pytest.param(n, marks=pytest.mark.chaos if n >= BATCH else ()) for n in range(0, RUNS, BATCH)],
 )
 def test_nothing_is_harmed_and_all_work_ends_or_names_its_obstacle(first, caplog):
     runs = [simulate(play(seed)) for seed in range(first, first + BATCH)]

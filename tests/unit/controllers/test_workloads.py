@@ -14,7 +14,7 @@ from tests.support.world import NEW, OLD, PINNED, boots, max_pods, simulated, wo
 
 def deny_new_rights(world):
     """As for the account that an earlier release's `connect` made."""
-    kinds = ("/deployments", "/statefulsets", "/replicasets", "/persistentvolume")
+    kinds = ("/deployments", "/statefulsets", "/replicasets", "/persistentvolume", "/jobs")
     world.server.refusal = lambda _, path: (
         ApiError(403, "forbidden") if any(kind in path for kind in kinds) else None
     )
@@ -47,10 +47,10 @@ async def test_a_replacement_that_cannot_be_made_is_waited_for_and_force_drain_g
     world.apps.change("web", can_create=False)
     world.ask_all(names.REBOOT)
     await asyncio.sleep(7200)
-    assert boots(world) == {"a": 1} and "no Pod has been made for it" in world.message("a")
+    assert not boots(world) and "no Pod has been made for it" in world.message("a")
     world.change("a", {names.FORCE_DRAIN: "true"})
     await asyncio.sleep(600)
-    assert boots(world) == {"a": 1, "b": 1}
+    assert boots(world) == {"a": 1}
     assert names.FORCE_DRAIN not in world.bkenode("a")["metadata"]["annotations"]
 
 
@@ -92,11 +92,16 @@ async def test_an_app_that_was_crashing_and_a_job_that_ends_hold_nothing_up():
 
 
 @simulated
-async def test_a_large_deployment_is_counted_by_its_status_and_never_listed():
-    world = await world_of("a", "b")
+async def test_a_large_deployment_is_counted_by_its_status_and_listed_only_while_it_lacks_pods():
+    world = await world_of(*"abcde")
     await world.deploy("web", 40, start_seconds=0.1)
     paths = []
-    world.server.refusal = lambda _, path: paths.append(path)
+
+    def note(_, path):
+        if world.server.all("deployments")[0]["status"]["readyReplicas"] == 40:
+            paths.append(path)
+
+    world.server.refusal = note
     world.change("a", {names.REBOOT: ""})
     await world.until(lambda: boots(world) and not world.purpose("a"))
     assert [path for path in paths if path.endswith("/deployments/web")]
@@ -166,7 +171,8 @@ async def test_an_app_that_is_slow_on_another_node_is_waited_for_and_rolls_nothi
     world.apps.change("db", start_seconds=2000)
     world.set_version(NEW)
     await asyncio.sleep(1900)
-    assert world.versions() == [NEW, OLD] and "apps/db" in world.message("a")
+    assert world.versions() == [OLD, OLD] and "apps/db" in world.message("a")
+    world.apps.change("db", start_seconds=1)
     await world.until(lambda: world.versions() == [NEW, NEW])
     assert not world.events("WorkerUpgradeFailed")
 
@@ -229,7 +235,7 @@ async def test_a_worker_that_waits_for_its_local_volume_holds_up_no_other_remova
     world = await world_of(*"abc")
     world.apps.add_local_volume("data", "a")
     await world.deploy("web", 3)
-    world.delete("a", "b")
+    world.delete("a", "b", confirmed=True)
     await world.until(lambda: not world.bkenode("b"))
     assert "Claim apps/data" in world.message("a") and not world.cordoned()
     world.change("a", deletionPolicy="Retain")
@@ -243,7 +249,7 @@ async def test_without_the_right_to_read_volumes_a_pod_with_a_claim_says_to_conn
     deny_new_rights(world)
     await world.deploy("db", 1, claim="data", spec=PINNED)
     await world.deploy("web", 2)
-    world.delete("a", "b")
+    world.delete("a", "b", confirmed=True)
     await world.until(lambda: not world.bkenode("b"))
     assert "apps/data" in world.message("a") and "bke-operator connect" in world.message("a")
 

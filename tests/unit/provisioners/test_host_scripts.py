@@ -101,3 +101,15 @@ def test_an_immutable_file_is_named_with_the_remedy(tmp_path):
         subprocess.run(["chattr", "-i", file], check=True)
     assert done.returncode and f"Run `chattr -ia {file}`" in done.stdout
     assert list(tmp_path.iterdir()) == [file]
+
+
+def test_a_rollback_restarts_every_unit_although_one_fails(tmp_path):
+    (tmp_path / "previous").mkdir()
+    for name in ("services", "active"):
+        (tmp_path / "previous" / name).write_text("first\nssh\n")
+    (tmp_path / "systemctl").write_text('#!/bin/sh\necho "$@" >>calls; [ "$*" != "restart first" ]')
+    (tmp_path / "systemctl").chmod(0o755)
+    services = source("services").removesuffix("require_ours\n")
+    done = sh(tmp_path, f"cause_in() {{ :; }}\n{services}restart_changed back")
+    assert done.returncode and "first does not start again" in done.stdout
+    assert "restart ssh" in (tmp_path / "calls").read_text()

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, replace
 from pydantic import TypeAdapter
 
 from bke_operator.api.profile import Impact
-from bke_operator.provisioners.host import NEEDS_OF_IMPACT, Change, Needs
+from bke_operator.provisioners.host import NEEDS_OF_IMPACT, REBOOT, Change, Needs
 from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.profiles import Item, shown
 from bke_operator.provisioners.protected import is_protected
@@ -155,10 +155,19 @@ def _change(what: str, entry: Entry | Item, *call: str, units: Sequence[str] = (
     return Change(what, needs, command=shlex.join(call), units=(*units, *also))
 
 
+def _readers(entry: Entry) -> list[str]:
+    """Have sshd read its new settings now, while a lock-out can still be undone."""
+    is_named = {"ssh", "sshd"}.intersection(entry.restart)
+    return (
+        ["-ssh", "-sshd"] if entry.name.startswith("/etc/ssh/sshd_config") and not is_named else []
+    )
+
+
 def _undone(entry: Entry) -> Change:
     what = f"{entry.kind} {entry.name}, which is no longer declared"
     if entry.kind == "file":
         units = [unit if unit in _OUR_UNITS else f"-{unit}" for unit in entry.restart]
+        units += _readers(entry)
         change = _change(what, entry, "release", "file", entry.name, units=units)
         return replace(change, touches=(entry.name,))
     if entry.kind == "sysctl":
@@ -176,7 +185,7 @@ def _placed(
             continue
         mode, content = entry.value.split()[0], base64.b64encode(file.content).decode()
         call = ("place_file", entry.name, mode, content)
-        change = _change(file.what, entry, *call, units=entry.restart)
+        change = _change(file.what, entry, *call, units=(*entry.restart, *_readers(entry)))
         if present and (old := before.get(("file", entry.name))) and old.value != present:
             what = f"{file.what}, edited on the host, keeping a copy in {REPLACED}"
             keeping = shlex.join(["keep_edited", entry.name])
@@ -233,9 +242,9 @@ def _with_reboot(found: list[Change], has: Installed) -> list[Change]:
     """The host notes the boot, so that no kill of the operator loses the reboot."""
     if any(change.needs is Needs.REBOOT for change in found):
         mark = (f"{STATE}/reboot-after",)
-        return [*found, Change("a reboot", Needs.REBOOT, {}, None, "ask_for_reboot", mark, ())]
+        return [*found, Change(REBOOT, Needs.REBOOT, {}, None, "ask_for_reboot", mark, ())]
     if has.held.get(("boot", "before-reboot"), "none") == has.held.get(("boot", "id")):
-        return [*found, Change("a reboot", Needs.REBOOT, units=())]
+        return [*found, Change(REBOOT, Needs.REBOOT, units=())]
     return found
 
 

@@ -33,6 +33,8 @@ def judge(output: str, facts: SystemFacts, runtime: Runtime, plan: Plan, now: da
         boot_id=said.get("boot_id", "")[:64],
         packaged="packaged" in said,
         pod_network=said.get("pod_network", ""),
+        is_idle="idle" in said,
+        has_undone="undone" in said,
     )
 
 

@@ -32,6 +32,8 @@ health() {
   done
   echo "pod_network=$(pod_network_failure)"
   kubelet_keeps_running || echo kubelet_restarts=yes
+  grep -qs kubepods /proc/[0-9]*/cgroup || echo idle=yes
+  [ ! -e "$state/undone" ] || echo undone=yes
   busy
   echo "reboot_required=$(reboot_required)"
 }

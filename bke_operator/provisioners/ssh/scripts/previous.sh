@@ -5,6 +5,8 @@
 # journal's lines that go if the change is kept, and previous/journal that file's earlier length.
 : "${state:?}"
 previous=$state/previous
+guard_unit=bke-operator-undo.service
+guard_link=/etc/systemd/system/multi-user.target.wants/$guard_unit
 
 # require_room FOLDER...: by trying, since root may use more than df shows.
 require_room() {
@@ -102,7 +104,18 @@ forget_change() {
   done
 }
 
+# The service that would undo an update by itself; see services.sh.
+stop_guard() { [ -n "${is_guard:-}" ] || systemctl stop "$guard_unit" 2>/dev/null || true; }
+
+remove_guard() {
+  [ -e "/etc/systemd/system/$guard_unit" ] || return 0
+  stop_guard
+  rm -f "$guard_link" "/etc/systemd/system/$guard_unit"
+}
+
 drop_previous() {
+  remove_guard
+  rm -f "$state/undone"
   kept_files | while IFS= read -r file; do name_copy "$file" && rm -f "$old"; done
   [ ! -e "$previous/released" ] || while read -r kind value; do
     [ "$kind" != module ] || undo module "$value"

@@ -7,6 +7,7 @@
 #   done/     an empty file for each stage reached and each hook that has succeeded
 #   versions/ a file for each program, with the version that was installed
 #   previous/ which files a change that is under way has replaced; see previous.sh
+#   undone    the host has undone its last update by itself; see services.sh
 #   written/  below it, each settings file with only our part, which tells what others have edited
 #   replaced/ below it, a copy of each edited file that a change has replaced
 #   profiles.json   what its profiles have declared; see drift/profiles.py

@@ -51,6 +51,8 @@ class Login:
         node, spec = plan.node, plan.node.spec
         ref = spec.credentials_secret_ref
         given = plan.secrets[ref.name] if ref else {"password": plan.password}
+        if plan.is_stranger:
+            given = {name: text for name, text in given.items() if "password" not in name}
         key = _expected(spec.host_key, node.pin(names.PIN_HOST_KEY))
         host = cls(node.key, spec.ssh_host, int(spec.port), spec.username, given, key)
         hops = [replace(host, is_worker=bool(node.status.node_ref) and not spec.ssh_address)]
@@ -203,7 +205,7 @@ def _private_keys(login: Login) -> list[SSHKey]:
     if not given.get("ssh-privatekey"):
         if given.get("password"):
             return []
-        problem = "has neither of the keys password and ssh-privatekey"
+        problem = "has neither of the keys password and ssh-privatekey, or none for this host"
     else:
         try:
             return [asyncssh.import_private_key(given["ssh-privatekey"], given.get("passphrase"))]

@@ -19,7 +19,7 @@ def import_hosts(
     file: Annotated[
         str,
         typer.Argument(
-            help="An Ansible inventory, a k0sctl file, a CSV or a list of addresses; - for stdin."
+            help="An Ansible, k0sctl or KubeKey file, a CSV or a list of addresses; - for stdin."
         ),
     ],
     cluster: Annotated[str, typer.Option(metavar="NAME", help="The BKECluster to join.")],
@@ -46,6 +46,12 @@ def import_hosts(
             "--manage", help="Adopt the workers, and take over their kubelet and containerd."
         ),
     ] = False,
+    label_groups: Annotated[
+        bool,
+        typer.Option(
+            "--label-groups", help="Give each worker the label GROUP=true for each of its groups."
+        ),
+    ] = False,
     namespace: Namespace = None,
     file_format: Annotated[
         Format | None, typer.Option("--format", help="The file's format. Default: guess it.")
@@ -69,6 +75,7 @@ def import_hosts(
         bastion_credentials,
         adopt or manage,
         manage,
+        label_groups,
     )
     objects = manifests(listing, wanted)
     for note in listing.notes:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import charset_normalizer
 
-from bke_operator.admin.importing import ansible, k0sctl, patterns, tables
+from bke_operator.admin.importing import ansible, k0sctl, kubekey, patterns, tables
 from bke_operator.admin.importing.hosts import Listing
 from bke_operator.admin.yaml_files import read_bytes, yaml_documents
 from bke_operator.api.errors import Error
@@ -16,6 +16,7 @@ _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252", "cp1250", "cp1251", "gb1803
 _HEAD = 1 << 18  # the characters that the format is told by
 _INI = r"^[ \t]*+\[[^\]\s]++\][ \t]*+([#;].*)?$|\sansible_\w++=|^[^#\s\[]*+\[\w*+:\w++(:\d+)?\]"
 _YAML = r"""\A\s*+\{|^["']?[\w-]++["']? *+:(\s|$)"""
+_BY_API_GROUP = {"k0sctl": k0sctl.read, "kubekey": kubekey.read}
 
 
 def read(path: str, given_format: str = "") -> Listing:
@@ -30,13 +31,21 @@ def read(path: str, given_format: str = "") -> Listing:
             return ansible.read(name, text, "ini")
     untagged = re.sub(r"!(vault|unsafe)\b", "", text).encode()  # only Ansible knows these tags
     documents = [each for _, each in yaml_documents(name, untagged, MAX_VALUES) if each is not None]
-    for document in documents:
-        if isinstance(document, dict) and str(document.get("apiVersion")).startswith("k0sctl."):
-            return k0sctl.read(name, document)
-    if len(documents) != 1 or not isinstance(documents[0], dict) or "kind" in documents[0]:
-        raise Error(f"{name} is neither a k0sctl file nor an Ansible inventory")
+    for document in (each for each in documents if isinstance(each, dict)):
+        if reader := _BY_API_GROUP.get(str(document.get("apiVersion")).partition(".")[0]):
+            return reader(name, document)
+    if len(documents) != 1 or not _is_inventory(documents[0]):
+        raise Error(
+            f"{name} has a format that is not known; give an Ansible inventory, a file of k0sctl "
+            "or KubeKey, a CSV file or a list of addresses"
+        )
     patterns.require_countable(patterns.of_yaml(name, documents[0]))
     return ansible.read(name, text, "yaml")
+
+
+def _is_inventory(document: object) -> bool:
+    """Tell groups from another tool's settings, such as the list `nodes` of RKE."""
+    return isinstance(document, dict) and all(isinstance(g, dict | None) for g in document.values())
 
 
 def _text(path: str) -> tuple[str, str]:

@@ -73,6 +73,15 @@ def spec_of(**fields: object) -> Object:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
+def table_in(parent: Object, key: str) -> Object:
+    return value if isinstance(value := parent.get(key), dict) else {}
+
+
+def other_keys(table: Object, *known: str) -> list[str]:
+    """List the unknown keys that have a value. A slip may have made any other of a password."""
+    return [str(key) for key, value in table.items() if key not in known and value is not None]
+
+
 def labels_of(place: str, given: object) -> list[Object]:
     """Read labels from a map, or from `key=value` words."""
     if isinstance(given, Mapping):

@@ -7,8 +7,10 @@ from bke_operator.admin.importing.hosts import (
     Host,
     Listing,
     labels_of,
+    other_keys,
     require_few,
     spec_of,
+    table_in,
     taints_of,
 )
 from bke_operator.api.base import Object
@@ -34,7 +36,7 @@ _KUBELET_FLAGS = (
 
 
 def read(name: str, document: Object) -> Listing:
-    entries, listing = _table(document, "spec").get("hosts"), Listing()
+    entries, listing = table_in(document, "spec").get("hosts"), Listing()
     if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
         raise Error(f"{name}: spec.hosts is not a list of hosts; check its indentation")
     require_few(f"{name}: spec.hosts", len(entries))
@@ -46,13 +48,13 @@ def read(name: str, document: Object) -> Listing:
         with host.keeping_problem():
             _fill(host, entry)
         listing.hosts.append(host)
-    if others := [f"spec.{key}" for key in _other_keys(document["spec"], "hosts")]:
+    if others := [f"spec.{key}" for key in other_keys(document["spec"], "hosts")]:
         listing.notes.append(f"not carried over from the cluster: {', '.join(others)}")
     return listing
 
 
 def _fill(host: Host, entry: Object) -> None:
-    ssh = _table(entry, "ssh") or _table(entry, "openSSH")
+    ssh = table_in(entry, "ssh") or table_in(entry, "openSSH")
     if entry.get("reset"):
         host.excluded = "what is to be reset"
     elif not ssh:
@@ -68,7 +70,7 @@ def _fill(host: Host, entry: Object) -> None:
     labels = [*flags.pop("labels", []), *kubelet.pop("node-labels", [])]
     taints = [*flags.pop("taints", []), *kubelet.pop("register-with-taints", [])]
     extra_args = {flag: _last(kubelet, flag) for flag in _KUBELET_FLAGS if flag in kubelet}
-    bastion = _table(ssh, "bastion")
+    bastion = table_in(ssh, "bastion")
     host.spec |= _login(ssh) | spec_of(
         hostname=_last(kubelet, "hostname-override") or entry.get("hostname"),
         bastion={"host": bastion.get("address") or "", **_login(bastion)} if bastion else None,
@@ -77,9 +79,9 @@ def _fill(host: Host, entry: Object) -> None:
         kubelet={"merge": True, "extraArgs": extra_args} if extra_args else None,
     )
     host.dropped += [
-        *_other_keys(entry, *_HOST_KEYS),
-        *(f"ssh.{key}" for key in _other_keys(ssh, "bastion", *_LOGIN_KEYS)),
-        *(f"ssh.bastion.{key}" for key in _other_keys(bastion, *_LOGIN_KEYS)),
+        *other_keys(entry, *_HOST_KEYS),
+        *(f"ssh.{key}" for key in other_keys(ssh, "bastion", *_LOGIN_KEYS)),
+        *(f"ssh.bastion.{key}" for key in other_keys(bastion, *_LOGIN_KEYS)),
         *(f"--{flag}" for flag in flags),
         *(f"the kubelet's --{flag}" for flag in kubelet),
     ]
@@ -114,12 +116,3 @@ def _last(flags: dict[str, list[str]], name: str) -> str:
     """Take a flag out, and return the value that wins."""
     values = flags.pop(name, [])
     return values[-1] if values else ""
-
-
-def _table(parent: Object, key: str) -> Object:
-    return value if isinstance(value := parent.get(key), dict) else {}
-
-
-def _other_keys(table: Object, *known: str) -> list[str]:
-    """A key without a value is passed over: a slip may have made it of a password."""
-    return [str(key) for key, value in table.items() if key not in known and value is not None]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Address
 
 from bke_operator.admin.importing.choosing import workers
-from bke_operator.admin.importing.hosts import Host, Listing
+from bke_operator.admin.importing.hosts import Host, Listing, spec_of
+from bke_operator.admin.importing.roles import says_more_than_a_role
 from bke_operator.admission.defaults import normalise
 from bke_operator.admission.problems import Problem
 from bke_operator.admission.reading import read_node, read_pool
@@ -20,6 +21,7 @@ from bke_operator.api.syntax import is_dns_name
 from bke_operator.wording import few, listed
 
 _PER_HOST = ("hostname", "hostKey")  # which a pool does without
+_WEIGHTY = re.compile(r"ansible_|ssh|kubelet|containerd|proxy|address|label|taint|^--|key", re.I)
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,7 @@ class Wanted:
     bastion_credentials: str = ""
     adopt: bool = False
     manage: bool = False
+    label_groups: bool = False
 
 
 def manifests(listing: Listing, wanted: Wanted) -> list[Object]:
@@ -43,6 +46,7 @@ def manifests(listing: Listing, wanted: Wanted) -> list[Object]:
     if wanted.adopt and wanted.pool:
         raise Error("a pool joins and removes hosts by their number; leave out --pool to adopt")
     hosts = _distinct(workers(listing, wanted.groups), listing)
+    _carry_groups(hosts, listing, wanted)
     nodes = [_bkenode(host, wanted) for host in hosts]
     listing.notes += _notes(hosts, nodes, wanted)
     if wanted.pool:
@@ -81,8 +85,21 @@ def _distinct(hosts: Sequence[Host], listing: Listing) -> list[Host]:
     return [first[ip] for ip in sorted(first)]
 
 
+def _carry_groups(hosts: Sequence[Host], listing: Listing, wanted: Wanted) -> None:
+    """Make labels of the groups that say more than a role, or else name them in a note."""
+    telling = {group for host in hosts for group in host.groups if says_more_than_a_role(group)}
+    if telling and not wanted.label_groups:
+        said = f"the groups {few(sorted(telling), 10)} are not carried over"
+        listing.notes.append(f"{said}; add --label-groups to make labels of them")
+    for host in hosts if wanted.label_groups else ():
+        own = host.spec.get("labels", [])
+        keys = {re.sub(r"[^\w.-]+", "-", group) for group in host.groups & telling}
+        new = sorted(keys - {each["key"] for each in own})
+        host.spec |= spec_of(labels=[*own, *({"key": key, "value": "true"} for key in new)])
+
+
 def _notes(hosts: Sequence[Host], nodes: Sequence[Object], wanted: Wanted) -> Iterator[str]:
-    """Name each setting that is not carried over, together with the hosts that have it."""
+    """Name each setting that is not carried over, with its hosts. Those that matter come first."""
     owners, settings = defaultdict(list), defaultdict(list)
     for host in hosts:
         for setting in host.dropped:
@@ -90,7 +107,8 @@ def _notes(hosts: Sequence[Host], nodes: Sequence[Object], wanted: Wanted) -> It
     for setting, titles in sorted(owners.items()):
         settings["any worker" if len(titles) == len(hosts) > 1 else few(titles)].append(setting)
     for whose, dropped in settings.items():
-        yield f"not carried over for {whose}: {', '.join(dropped)}"
+        if weighty := list(filter(_WEIGHTY.search, dropped)):
+            yield f"not carried over for {whose}: {', '.join(weighty)}"
     if wanted.adopt and not wanted.manage:
         yield "these workers keep their own settings; add --manage to have them taken over"
     if any(host.has_password for host in hosts):
@@ -102,6 +120,9 @@ def _notes(hosts: Sequence[Host], nodes: Sequence[Object], wanted: Wanted) -> It
             f"the bastion {logins} uses Secret {wanted.credentials} too; "
             "for another, give --bastion-credentials"
         )
+    for whose, dropped in settings.items():
+        if rest := [each for each in dropped if not _WEIGHTY.search(each)]:
+            yield f"also not carried over for {whose}: {', '.join(rest)}"
 
 
 def _bkenode(host: Host, wanted: Wanted) -> Object:

@@ -91,6 +91,11 @@ def is_role(text: str) -> bool:
     return is_plain and name.has("control", "master", "worker", "agent")
 
 
+def says_more_than_a_role(group: str) -> bool:
+    """Tell `rack1` and `gpu_workers` from `workers` and `k8s_cluster`."""
+    return bool(_parse(group).rest)
+
+
 def _worker_groups(names: Mapping[str, _Name]) -> set[str]:
     """Return the groups that say worker. The surer ones leave no room for the less sure.
 

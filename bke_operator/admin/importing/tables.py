@@ -14,7 +14,7 @@ from bke_operator.admin.importing.hosts import (
     spec_of,
     taints_of,
 )
-from bke_operator.admin.importing.roles import is_role
+from bke_operator.admin.importing.roles import hints_at_master, is_role
 from bke_operator.api import addresses
 from bke_operator.api.errors import Error
 
@@ -82,7 +82,19 @@ def read_csv(name: str, text: str) -> Listing:
             raise Error(f"{place} has {len(cells)} cells and the header {len(columns)}; {fix}")
         row = dict(zip(columns, cells, strict=False))
         _add(listing, place, row, frozenset(_roles(header, columns, cells)))
+    _require_roles(columns, rows)
     return listing
+
+
+def _require_roles(columns: list[str], rows: list[_Row]) -> None:
+    """Refuse a host without a role below a worker. An export leaves merged cells empty."""
+    above = False
+    for place, cells in rows:
+        roles = [cell for column, cell in zip(columns, cells, strict=False) if column == "role"]
+        if above and not any(roles) and re.search(_ADDRESS, " ".join(cells)):
+            fix = "if its cell was merged with the one above, write the role into each row"
+            raise Error(f"{place} has no role, and follows a worker; {fix}")
+        above = any(is_role(each) and not hints_at_master(each) for each in roles)
 
 
 def read_list(name: str, text: str) -> Listing:

@@ -11,7 +11,7 @@ from bke_operator.api.errors import Error
 _ADDRESS = ("ansible_host", "ansible_ssh_host")
 _PORT = ("ansible_port", "ansible_ssh_port")
 _USER = ("ansible_user", "ansible_ssh_user")
-_NODE_NAME = ("node_name", "k8s_nodename")
+_NODE_NAME = ("node_name", "k8s_nodename", "kube_override_hostname")
 _ROLE = ("role", "node_role", "k8s_role", "kubernetes_role", "k3s_role", "rke2_type")
 _SSH_ARGS = ("ansible_ssh_common_args", "ansible_ssh_extra_args", "ansible_ssh_args")
 READ = (
@@ -80,7 +80,7 @@ def _fill(host: Host, alias: str, given: _Variables, bastion: Object | None) -> 
         labels=labels_of(host.place, given.take("node_labels")),
         taints=taints_of(host.place, given.take("node_taints")),
     )
-    host.name = host.name or host.spec.get("hostname", "")
+    host.name = host.spec.get("hostname", host.name)  # as `connect --print-workers` names it
     if jump := _take_jump_host(host, given):
         host.spec["bastion"] = spec_of(username=host.spec.get("username")) | jump
     elif bastion:

@@ -109,7 +109,17 @@ def test_a_group_narrows_the_hosts(imported):
         ("a.ini", "[workers]\nweb.example", "host web.example has no plain IPv4 address"),
         ("a.ini", '[workers]\nw ansible_host=\'{{ lookup("pipe", "id") }}\'', "is a template"),
         ("a.yaml", "all:\n  hosts: {a: [s3cret\n", "is not valid YAML"),
-        ("a.yaml", "kind: Secret", "neither a k0sctl file nor an Ansible inventory"),
+        ("a.yaml", "kind: Secret", "has a format that is not known"),
+        (
+            "cluster.yml",
+            "nodes:\n- {address: 10.0.0.1, role: [worker]}",
+            "format that is not known",
+        ),
+        (
+            "a.csv",
+            "ip,role\n10.0.0.1,worker\n10.0.0.2,\n",
+            "a.csv:3 has no role, and follows a worker",
+        ),
     ],
     ids=lambda value: str(value)[:40],
 )
@@ -259,7 +269,7 @@ def test_k0sctl_keeps_addresses_bastions_and_flags_and_names_the_rest(imported):
         "node-10-0-0-4": {"ip": "10.0.0.4"},
     }
     assert "the masters: 10.0.0.1" in said and "to be reset: 10.0.0.2" in said
-    assert "for w: --debug, environment, ssh.keyPath, the kubelet's --v\n" in said
+    assert "for w: --debug, ssh.keyPath, the kubelet's --v\n" in said and "environment" in said
     assert "for 10.0.0.4: ssh.address (no IPv4 address" in said
 
 
@@ -311,3 +321,63 @@ def test_a_pool_keeps_a_network_apart_from_the_hosts_that_are_listed(imported):
 def test_a_line_break_in_the_first_cell_is_no_open_quote(imported):
     nodes, _ = imported("a.csv", 'name,ip\n"web\n1",10.0.0.1\n')
     assert specs(nodes) == {"web-1": {"ip": "10.0.0.1"}}
+
+
+KUBEKEY = """
+apiVersion: kubekey.kubesphere.io/v1alpha2
+spec:
+  hosts:
+  - {name: M1, address: 10.0.0.2}
+  - {name: Node1, address: 203.0.113.1, internalAddress: "10.0.0.11,fd00::1", password: s3cret}
+  - {name: Node2, address: 10.0.0.12, labels: {disk: SSD}, privateKeyPath: ~/.ssh/id}
+  roleGroups: {master: [M1], worker: [M1, "Node[1:2]"]}
+"""
+
+
+def test_kubekeys_hosts_keep_their_names_addresses_and_labels(imported):
+    nodes, said = imported("config-sample.yaml", KUBEKEY)
+    assert specs(nodes) == {
+        "node1": {"ip": "10.0.0.11", "sshAddress": "203.0.113.1", "hostname": "node1"},
+        "node2": {
+            "ip": "10.0.0.12",
+            "hostname": "node2",
+            "labels": [{"key": "disk", "value": "SSD"}],
+        },
+    }
+    assert "left out the masters: M1" in said and "privateKeyPath" in said
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "said"),
+    [
+        ("master: [M1]", "master: [m1]", "has m1, which spec.hosts lacks"),
+        ("[1:2]", "[1:999999999]", "has Node3, which spec.hosts lacks"),
+        ("[1:2]", "[2:1]", "ends before it begins"),
+        ("master: [M1]", "master: M1", "not a list of hosts"),
+        ("roleGroups", "rolegroups", "has no spec.roleGroups"),
+    ],
+)
+def test_kubekeys_roles_are_never_guessed(imported, old, new, said):
+    nodes, error = imported("config-sample.yaml", KUBEKEY.replace(old, new))
+    assert not nodes and said in error
+
+
+def test_groups_become_labels_on_request_and_are_named_otherwise(imported):
+    text = "[kube_node]\nw1 ip=10.0.0.1\nw2 ip=10.0.0.2\n[rack1]\nw1\n[ceph_osd]\nw1\n"
+    assert "the groups ceph_osd and rack1 are not" in imported("a.ini", text)[1].replace(
+        ", r", " and r"
+    )
+    labelled = specs(imported("a.ini", text, "--label-groups")[0])
+    labels = [{"key": group, "value": "true"} for group in ("ceph_osd", "rack1")]
+    assert labelled == {"w1": {"ip": "10.0.0.1", "labels": labels}, "w2": {"ip": "10.0.0.2"}}
+
+
+def test_a_setting_that_matters_is_not_buried_among_a_hundred_others(imported):
+    many = "".join(f"app_{number}=1\n" for number in range(100))
+    _, said = imported("a.ini", f"[workers]\n10.0.0.1\n[all:vars]\n{many}kubelet_max_pods=50\n")
+    assert said.splitlines()[0].endswith(": kubelet_max_pods") and "app_99" in said.splitlines()[-1]
+
+
+def test_a_host_is_named_like_its_node(imported):
+    nodes, _ = imported("a.ini", "[workers]\nalias ip=10.0.0.1 kube_override_hostname=w1\n")
+    assert specs(nodes) == {"w1": {"ip": "10.0.0.1", "hostname": "w1"}}

@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import aiohttp
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes
 from yarl import URL
 
 from bke_operator.api.errors import Failure
@@ -13,6 +15,11 @@ from bke_operator.basic_auth import basic_auth
 
 CALL_SECONDS = 30
 _MAX_ANSWER = 1 << 20
+_Tls = ssl.SSLContext | aiohttp.Fingerprint | bool
+
+
+class Unanswered(Failure):
+    """The connection has failed, and not for a certificate. Another try may work."""
 
 
 @dataclass(frozen=True)
@@ -28,22 +35,34 @@ class Endpoint:
     insecure: bool
 
     async def ask(self, method: str, url: str, body: str = "", content_type: str = "") -> Answer:
-        timeout = aiohttp.ClientTimeout(CALL_SECONDS)
         try:
-            headers = self._login() | ({"Content-Type": content_type} if body else {})
-            async with aiohttp.ClientSession(timeout=timeout, headers=headers) as session:
-                data, tls = body.encode() or None, self._tls()
-                asked = session.request(method, URL(url), data=data, ssl=tls, allow_redirects=False)
-                async with asked as response:
-                    text = b""
-                    while part := await response.content.read(_MAX_ANSWER - len(text)):
-                        text += part
-                    return Answer(response.status, text, response.headers.get("Location", ""))
+            try:
+                return await self._ask(method, url, body, content_type, self._tls())
+            except aiohttp.ClientConnectorCertificateError:
+                if not (ca := self.secret.get("ca.crt")):
+                    raise
+                return await self._ask(method, url, body, content_type, _this_very_one(ca))
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise Failure(Reason.POWER_FAILED, f"The power endpoint {_what(error)}") from None
+            is_final = isinstance(error, aiohttp.ClientSSLError | aiohttp.ServerFingerprintMismatch)
+            kind = Failure if is_final else Unanswered
+            raise kind(Reason.POWER_FAILED, f"The power endpoint {_what(error)}") from None
         except (ValueError, ssl.SSLError):
             message = "The power call has a malformed URL, token or ca.crt. Correct it."
             raise Failure(Reason.POWER_FAILED, message) from None
+
+    async def _ask(self, method: str, url: str, body: str, content_type: str, tls: _Tls) -> Answer:
+        headers = self._login() | ({"Content-Type": content_type} if body else {})
+        timeout, data = aiohttp.ClientTimeout(CALL_SECONDS), body.encode() or None
+        async with (
+            aiohttp.ClientSession(timeout=timeout, headers=headers) as session,
+            session.request(
+                method, URL(url), data=data, ssl=tls, allow_redirects=False
+            ) as response,
+        ):
+            text = b""
+            while part := await response.content.read(_MAX_ANSWER - len(text)):
+                text += part
+            return Answer(response.status, text, response.headers.get("Location", ""))
 
     def _login(self) -> dict[str, str]:
         if token := self.secret.get("token"):
@@ -64,7 +83,19 @@ def refusal(url: str, answer: Answer, what: str) -> Failure:
     return Failure(Reason.POWER_FAILED, message)
 
 
+def _this_very_one(certificate: str) -> aiohttp.Fingerprint:
+    """Trust an endpoint's own certificate whatever it names. A BMC's from the factory has no IP."""
+    loaded = x509.load_pem_x509_certificate(certificate.encode())
+    return aiohttp.Fingerprint(loaded.fingerprint(hashes.SHA256()))
+
+
 def _what(error: Exception) -> str:
+    if isinstance(error, aiohttp.ServerFingerprintMismatch):
+        return (
+            f"at {error.host} has a certificate that ca.crt has not signed for that address. "
+            "Put its CA into ca.crt and use the name in the certificate, or put the certificate "
+            "itself there."
+        )
     if isinstance(error, aiohttp.ClientConnectorCertificateError):
         return f"at {error.host} has a certificate that is not trusted. Put ca.crt into its Secret."
     if isinstance(error, aiohttp.ClientConnectorError):

@@ -12,9 +12,9 @@ from yarl import URL
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.provisioners.power import identity
-from bke_operator.provisioners.power.http import Endpoint, refusal
+from bke_operator.provisioners.power.http import Answer, Endpoint, Unanswered, refusal
 
-CHANGE_SECONDS, SHUTDOWN_SECONDS = 60, 180
+BUSY_SECONDS, CHANGE_SECONDS, SHUTDOWN_SECONDS = 30, 60, 180
 _POLL_SECONDS = 1
 _MAX_MEMBERS = 64
 _SYSTEMS = "/redfish/v1/Systems"
@@ -73,7 +73,7 @@ class RedfishBmc:
             raise self._failure(f"offers no reset of the type {kinds[0]}. Update its firmware")
         target = self._at(action.target or f"{self._path.rstrip('/')}/Actions/ComputerSystem.Reset")
         body = json.dumps({"ResetType": kind})
-        answer = await self._endpoint.ask("POST", target, body, "application/json")
+        answer = await self._ask("POST", target, body, "application/json")
         # With these two, vendors say that it is so already, or on its way. The state will tell.
         unclear = (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)
         if answer.status >= HTTPStatus.MULTIPLE_CHOICES and answer.status not in unclear:
@@ -121,15 +121,28 @@ class RedfishBmc:
         return False
 
     async def _get(self, path: str) -> _Resource:
-        answer = await self._endpoint.ask("GET", self._at(path))
+        answer = await self._ask("GET", self._at(path))
         if answer.location and answer.status != HTTPStatus.OK:  # as to the path with a slash
-            answer = await self._endpoint.ask("GET", self._at(answer.location))
+            answer = await self._ask("GET", self._at(answer.location))
         if answer.status != HTTPStatus.OK:
             raise refusal(str(self._url), answer, "power.redfish.url")
         try:
             return _Resource.model_validate_json(answer.body)
         except ValidationError:
             raise self._failure("does not answer in Redfish. Check power.redfish.url") from None
+
+    async def _ask(self, method: str, url: str, body: str = "", content_type: str = "") -> Answer:
+        """Ask again while the BMC is busy or silent. A second reset of one type does no harm."""
+        clock = asyncio.get_running_loop().time
+        deadline = clock() + BUSY_SECONDS
+        while clock() < deadline:
+            with suppress(Unanswered):
+                if not _is_busy(
+                    answer := await self._endpoint.ask(method, url, body, content_type)
+                ):
+                    return answer
+            await asyncio.sleep(_POLL_SECONDS)
+        return await self._endpoint.ask(method, url, body, content_type)
 
     def _at(self, link: str) -> str:
         """Whatever a link says, the login goes only to this BMC."""
@@ -147,3 +160,10 @@ class RedfishBmc:
 
     def _failure(self, problem: str) -> Failure:
         return Failure(Reason.POWER_FAILED, f"The BMC at {self._url.host} {problem}.")
+
+
+def _is_busy(answer: Answer) -> bool:
+    """Tell a server's error, and what iDRAC and iLO say just after another operation."""
+    is_not_ready = any(w in answer.body for w in (b"SYS518", b"InvalidOperationForSystemState"))
+    is_refused = answer.status >= HTTPStatus.BAD_REQUEST
+    return answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR or (is_refused and is_not_ready)

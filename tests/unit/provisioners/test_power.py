@@ -27,8 +27,8 @@ async def endpoint():
             status=int(request.path[1:]), headers={"Location": "/200"}, text="pä:ss"
         )
 
-    async def call(status, secret=SECRET, **power):
-        wanted = Call(url=f"https://127.0.0.1:{server.port}/{status}", method="PUT", body="{ip}")
+    async def call(status, secret=SECRET, name="127.0.0.1", **power):
+        wanted = Call(url=f"https://{name}:{server.port}/{status}", method="PUT", body="{ip}")
         await switch(Power(**power), wanted, "10.0.0.1", secret)
         return heard
 
@@ -61,3 +61,10 @@ async def test_an_unknown_certificate_gets_no_login_unless_the_pool_says_so(endp
 async def test_a_malformed_secret_is_named_and_not_sent(endpoint, wrong):
     with pytest.raises(Failure, match="malformed"):
         await endpoint(200, SECRET | wrong)
+
+
+async def test_a_certificate_that_names_another_address_is_trusted_only_as_itself(endpoint):
+    other = Pair.issue(frozenset({"localhost"}), timedelta(days=1)).public.decode()
+    with pytest.raises(Failure, match="has not signed for that address"):
+        await endpoint(200, SECRET | {"ca.crt": other}, name="localhost")
+    assert len(await endpoint(200, name="localhost")) == 1

@@ -30,6 +30,10 @@ async def bmc(monkeypatch):
     system["EthernetInterfaces"] = {"@odata.id": "/cards"}
 
     async def answer(request):
+        if request.method == server.troubled and server.troubles:
+            if not (trouble := server.troubles.pop()):
+                request.transport.abort()
+            return web.Response(status=400 if trouble != "503" else 503, text=trouble)
         if request.method == "POST":
             server.resets.append(kind := (await request.json())["ResetType"])
             if kind in server.obeys:
@@ -44,7 +48,7 @@ async def bmc(monkeypatch):
 
     server = RawTestServer(answer)
     server.resets, server.obeys, server.status = [], ("On", "ForceOff"), 204
-    server.busy = 0
+    server.busy, server.troubled, server.troubles = 0, "", []
     await server.start_server()
     server.of = lambda *ids: redfish.RedfishBmc(str(server.make_url("")), Endpoint({}, False), ids)
     yield server
@@ -84,3 +88,11 @@ async def test_only_the_state_counts_whatever_the_answer(bmc, status):
 @pytest.mark.parametrize("uuid", ["", "0" * 32, "03000200-0400-0500-0006-000700080009", "Not Set"])
 def test_an_id_that_many_machines_share_proves_nothing(uuid):
     assert identity(uuid, ["00:00:00:00:00:00"]) == ()
+
+
+@pytest.mark.parametrize("method", ["GET", "POST"])
+async def test_a_bmc_that_is_busy_or_drops_the_connection_is_asked_again(bmc, method):
+    bmc.troubled = method
+    bmc.troubles = ["", "503", "IDRAC.2.8.SYS518", "iLO.2.15.InvalidOperationForSystemState"] * 2
+    await bmc.of(*identity(UUID)).switch(on=False)
+    assert bmc.resets == ["ForceOff"] and not bmc.troubles

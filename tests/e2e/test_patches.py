@@ -80,6 +80,13 @@ def test_dnf_installs_a_profiles_package_patches_and_says_why_it_fails(real, clu
         "kubectl-1-1.noarch",
     ]
 
+    host.sh(f"cp -r /srv/rpms /srv/preferred; {rpm('tool', '2.1')}")
+    preferred = "[preferred]\nname=p\nbaseurl=file:///srv/preferred\ngpgcheck=0\npriority=1\n"
+    host.write("/etc/yum.repos.d/preferred.repo", preferred)
+    real.cli("patch", host.name)
+    assert patched(cluster, host, 2)["result"] == "Unchanged"
+
+    host.sh("rm /etc/yum.repos.d/preferred.repo")
     host.sh(rpm("tool", "3", pre='error("not today")'))
     said = real.cli("patch", host.name, check=False)
     assert said.returncode == 1 and "dnf says: Error in PREIN scriptlet" in said.stderr

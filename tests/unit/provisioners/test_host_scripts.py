@@ -103,6 +103,47 @@ def test_an_immutable_file_is_named_with_the_remedy(tmp_path):
     assert list(tmp_path.iterdir()) == [file]
 
 
+def with_program(folder, name, script):
+    (folder / name).write_text(f"#!/bin/sh\n{script}\n")
+    (folder / name).chmod(0o755)
+    return assignments(spared="kubelet") + source("packages")
+
+
+def test_a_package_manager_is_waited_for_while_systemd_does_not_answer(tmp_path):
+    (tmp_path / "answers").write_text("active\n\ndeactivating\ninactive\nnever asked\n")
+    systemctl = (
+        'state=$(head -n 1 answers); sed -i 1d answers; [ -n "$state" ] && echo ActiveState=$state'
+    )
+    assert not sh(
+        tmp_path, with_program(tmp_path, "systemctl", systemctl) + "await_packages"
+    ).returncode
+    assert (tmp_path / "answers").read_text() == "never asked\n"
+
+
+CHECK_UPDATE = """
+Security: kernel-core-5.14.0-2.el9.x86_64 is an installed security update
+a-package-with-a-very-long-name-indeed.noarch
+                       2-1.el9        appstream
+openssl.x86_64         1:3.0.7-2.el9  baseos
+Obsoleting Packages
+new.noarch             1-1            baseos
+    old.noarch         1-1            @baseos
+"""
+
+
+@pytest.mark.parametrize(("status", "said", "count"), [(100, CHECK_UPDATE, 2), (0, "", 0)])
+def test_dnfs_updates_are_read_across_its_line_breaks(tmp_path, status, said, count):
+    script = with_program(tmp_path, "dnf", f"echo '{said}'; exit {status}")
+    done = sh(tmp_path, f"{script}manage=dnf; dnf_updates update")
+    assert (done.returncode, done.stdout.splitlines()) == (
+        0,
+        [
+            "update a-package-with-a-very-long-name-indeed.noarch 2-1.el9",
+            "update openssl.x86_64 1:3.0.7-2.el9",
+        ][:count],
+    )
+
+
 def test_a_rollback_restarts_every_unit_although_one_fails(tmp_path):
     (tmp_path / "previous").mkdir()
     for name in ("services", "active"):

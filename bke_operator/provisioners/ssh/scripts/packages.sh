@@ -38,7 +38,10 @@ installed_among() {
   esac
 }
 
-await_packages() { while systemctl -q is-active "$package_unit"; do sleep 0.2; done; }
+# Only an answer counts. There is none while a package's script has systemd execute itself anew.
+await_packages() {
+  until systemctl show -p ActiveState "$package_unit" 2>/dev/null | grep -qxE 'ActiveState=(inactive|failed)'; do sleep 0.2; done
+}
 
 # uninterrupted COMMANDS [VARIABLE=VALUE]: as a service of its own, which outlasts this script, its time limit and
 # its login. If they fail, prints the package manager's own words.
@@ -85,11 +88,20 @@ list_patches() {
     fixed_for_security $(echo "$said" | sed -n 's/^Inst \([^ ]*\) \[.*/\1/p')
     return
   fi
-  for kind in update security; do
-    only=$([ "$kind" = update ] || echo --security)
-    within 100 $manage -C repoquery --upgrades --latest-limit 1 $only --qf "$kind %{name}.%{arch} %{evr}\\n" </dev/null
-  done
+  dnf_updates update
+  dnf_updates security --security
   rpm -qa --qf 'installed %{NAME}.%{ARCH} %{EVR}\n' | sort -V
+}
+
+# dnf_updates KIND OPTION...: unlike repoquery, check-update heeds the repositories' priorities,
+# and the advisories that are installed already. It breaks the line after a long name.
+# shellcheck disable=SC2086
+dnf_updates() {
+  kind=$1
+  shift
+  said=$(LC_ALL=C && export LC_ALL && within 100 $manage -C check-update "$@" </dev/null) || [ $? = 100 ] || fail "dnf cannot list the updates."
+  echo "$said" | sed '/^Obsoleting/,$d; /^Security:/d' | tr -s ' \n' '\n' | grep . | paste -d ' ' - - - |
+    sed "s/ [^ ]*\$//; s/^/$kind /"
 }
 
 # A later version from another archive hides that it includes a security update.

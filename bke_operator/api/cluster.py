@@ -99,7 +99,7 @@ class Containerd(Model):
     """Further settings of containerd."""
 
     cri: dict[str, Any] = Field(default_factory=dict)
-    """Merged into the CRI plugin's table in config.toml (its runtime table from version 2 on)."""
+    """Merged into the CRI plugin's settings in config.toml, in the layout of containerd 1.x."""
 
 
 class Hook(Model):

@@ -76,6 +76,7 @@ def test_a_second_attempt_has_a_new_token_and_sends_no_file_again(real: Lab) -> 
     """Besides, its cluster is set up for hosts unlike this one, and has an imageRepo."""
     host = real.fresh_host()
     elsewhere = {"cgroupDriver": "cgroupfs", "resolvConf": "/run/systemd/resolve/resolv.conf"}
+    elsewhere["authentication"] = {"x509": {"clientCAFile": "/etc/kubernetes/ssl/ca.crt"}}
     with (
         kubelet_configuration(real, **elsewhere),
         Fleet.of(real) as fleet,
@@ -98,6 +99,7 @@ def test_a_second_attempt_has_a_new_token_and_sends_no_file_again(real: Lab) -> 
         host.sh("grep -q 'SystemdCgroup = false' /etc/containerd/config.toml")
         assert "/kubernetes/pause:" in host.sh("ctr -n k8s.io images list -q").stdout
         assert "Using cgroupfs" in str(fleet.status(host.name)["warnings"])
+        fleet.kubectl("logs", "app")  # for which its kubelet needs the CA, at Kubespray's path
 
 
 def test_the_pause_image_is_pulled_before_the_join_or_the_registrys_answer_is_told(

@@ -249,3 +249,17 @@ def test_ctr_sends_a_login_only_to_the_servers_that_containerd_would_send_it_to(
 def test_a_refusal_counts_unless_ctr_could_not_show_the_login(version, login, said, fails):
     found = pause.Pull(PAUSE, login).findings(Result(1, said, None), Version.parse(version))
     assert [said in finding.seen for finding in found] == [True] * fails
+
+
+def test_containerd_2_gets_each_key_in_the_table_from_which_it_reads_it():
+    own = {"snapshotter": "zfs", "default_runtime_name": "crun"}
+    cri = {"containerd": own, "max_concurrent_downloads": 9, "registry": {"config_path": "/x"}}
+    plugins = render(spec=cluster(cri))[CONFIG]["plugins"]
+    assert plugins[IMAGES] == {
+        "pinned_images": {"sandbox": PAUSE},
+        "registry": {"config_path": "/x"},
+        "snapshotter": "zfs",
+        "max_concurrent_downloads": 9,
+    }
+    assert plugins[RUNTIME].keys() == {"cni", "containerd"}
+    assert plugins[RUNTIME]["containerd"].keys() == {"default_runtime_name", "runtimes"}

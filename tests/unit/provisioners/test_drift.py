@@ -19,7 +19,7 @@ from bke_operator.provisioners.ssh.drift.installed import WRITTEN
 from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.runtime import Runtime
 from bke_operator.provisioners.ssh.settings import direct
-from bke_operator.provisioners.ssh.settings.containerd import CONFIG, CRI, CRI_RUNTIME
+from bke_operator.provisioners.ssh.settings.containerd import CONFIG, CRI, CRI_IMAGES, CRI_RUNTIME
 from bke_operator.provisioners.ssh.settings.kubelet import kubelet_flags
 from bke_operator.provisioners.ssh.settings.services import CONTAINERD_UNIT, PROXY_FILE
 
@@ -284,3 +284,14 @@ def test_only_edits_of_the_kubelets_configuration_outlast_an_upgrade():
     has = drift.Installed({path: "maxPods: 9\nsystemReserved: {cpu: 1}\nsyncFrequency: 0s\nx: {}"})
     assert kubelet.edits(now, has) == {"systemReserved": {"cpu": 1}}
     assert kubelet.edits(now, replace(has, touched=frozenset({path})))["maxPods"] == 9
+
+
+def test_a_key_that_an_earlier_release_misplaced_moves_with_the_next_restart_and_causes_none():
+    cri = {"max_concurrent_downloads": 9}
+    earlier = installed(plan(containerd={"cri": {"stand_in": 9}}), Version(2, 1, 1))
+    files = {path: text.replace("stand_in", *cri) for path, text in earlier.files.items()}
+    earlier = replace(earlier, files=files, written=files)
+    assert changes(plan(containerd={"cri": cri}), earlier) == ()
+    after = updated(plan(containerd={"cri": cri | {"enable_cdi": True}}), earlier)
+    plugins = tomllib.loads(after.files[CONFIG])["plugins"]
+    assert [name for name, table in plugins.items() if cri.keys() <= table.keys()] == [CRI_IMAGES]

@@ -93,8 +93,8 @@ def registries(wanted: Mapping[str, tuple[str, str]], has: Installed) -> Iterato
 def overridden(has: Installed) -> Iterator[Finding]:
     """Under containerd 1.x, a drop-in with any CRI setting replaces all of ours."""
     present, effective = _present(has), has.runtime.config
-    if present.get("version") != effective.get("version"):  # the keys have other names
-        return
+    if not effective or (present.get("version") == 2) != (effective.get("version") == 2):
+        return  # the keys have other names
     ours = tables.leaves(tables.read_toml(has.written.get(CONFIG, "")))
     now, in_effect = tables.leaves(present), tables.leaves(effective)
     named = (path for path in ours if path in now and path[-1] not in _DEFAULTS)
@@ -143,7 +143,8 @@ def _merge(plan: Plan, facts: SystemFacts, has: Installed, runtime: Version) -> 
 
 def _is_named(plan: Plan, path: KeyPath) -> bool:
     """Tell a key that the BKECluster or a profile sets."""
-    in_cri = path[2:] in tables.leaves(plan.cluster.containerd.cri)
+    given = tables.leaves(plan.cluster.containerd.cri)
+    in_cri = path[2:] in given or path[1:] in map(containerd.place_of, given)
     return in_cri or path in tables.leaves(plan.declared.table("containerd"))
 
 
@@ -207,7 +208,16 @@ def _is_incidental(path: KeyPath, written: Table, wanted: Table) -> bool:
     """Tell what only this release writes differently. That waits for the next restart."""
     if path[-1] == "enable_selinux":  # the first release set it by what it found
         return "imports" not in written and not tables.leaves(wanted).get(path)
-    return path == ("imports",)
+    return path == ("imports",) or path in _moved(written, wanted)
+
+
+def _moved(written: Table, wanted: Table) -> Iterator[KeyPath]:
+    """Yield both places of each key that an earlier release wrote where containerd 2 ignores it."""
+    now = tables.leaves(wanted)
+    for path, value in tables.leaves(tables.below(written, "plugins", CRI_RUNTIME)).items():
+        place = containerd.place_of(path)
+        if place[0] != CRI_RUNTIME and now.get(("plugins", *place)) == value:
+            yield from (("plugins", CRI_RUNTIME, *path), ("plugins", *place))
 
 
 def _storage(config: Table) -> tuple[object, str]:

@@ -41,7 +41,7 @@ uses_containerd() {
   ! is_installed || return 0
   has ctr && [ "$(kubelet_pid)" != 0 ] && [ "$(systemctl show -p LoadState containerd)" = LoadState=loaded ] || return 1
   endpoint=$(kubelet_flag container-runtime-endpoint)
-  [ -n "$endpoint" ] || endpoint=$(sed -n 's/^containerRuntimeEndpoint://p' "$(kubelet_flag config)" | tr -d "\"' ")
+  [ -n "$endpoint" ] || endpoint=$(sed -n 's/^containerRuntimeEndpoint *://p' "$(kubelet_flag config)" | tr -d "\"' ")
   case ${endpoint:-/run/containerd/containerd.sock} in */run/containerd/containerd.sock) ;; *) return 1 ;; esac
 }
 

@@ -23,6 +23,13 @@ DEFAULT_ROOT = "/var/lib/containerd"
 CRI = "io.containerd.grpc.v1.cri"  # from containerd 2 on, its settings are in the next two
 CRI_IMAGES, CRI_RUNTIME = "io.containerd.cri.v1.images", "io.containerd.cri.v1.runtime"
 
+_OF_SNAPSHOTS = ("snapshotter", "disable_snapshot_annotations", "discard_unpacked_layers")
+_OF_IMAGES = (
+    *("registry", "image_decryption", "max_concurrent_downloads", "image_pull_progress_timeout"),
+    *("image_pull_with_sync_fs", "stats_collect_period", "pinned_images", "runtime_platforms"),
+    "use_local_image_pull",
+)
+
 _CNI_BIN_DIR = "/opt/cni/bin"
 RUNC, RUNC_PROGRAM = "io.containerd.runc.v2", "/usr/local/bin/runc"
 
@@ -67,7 +74,8 @@ def files(
         plugins = {CRI: tables.patched(cri, custom)}
     else:
         images = {"pinned_images": {"sandbox": pause_image}, "registry": registry}
-        plugins = {CRI_IMAGES: images, CRI_RUNTIME: tables.patched(runtime, custom)}
+        placed = {place_of(path): value for path, value in tables.leaves(custom).items()}
+        plugins = tables.patched({CRI_IMAGES: images, CRI_RUNTIME: runtime}, tables.nested(placed))
     config = {
         "version": 2 if version.major < 2 else 3,
         "root": data_root(spec),
@@ -78,6 +86,13 @@ def files(
         return {CONFIG: tomli_w.dumps(config), **per_registry}
     except TypeError:
         raise invalid("spec.containerd.cri has a null in a list. Remove it") from None
+
+
+def place_of(path: tables.KeyPath) -> tables.KeyPath:
+    """Return the plugin and the path from which containerd 2 reads a key of `containerd.cri`."""
+    if path[0] == "containerd" and path[1:] and path[1] in _OF_SNAPSHOTS:
+        return CRI_IMAGES, *path[1:]
+    return CRI_IMAGES if path[0] in (*_OF_IMAGES, *_OF_SNAPSHOTS) else CRI_RUNTIME, *path
 
 
 def on_top_of(
@@ -96,7 +111,7 @@ def on_top_of(
 def _paths_named(spec: ClusterSpec) -> set[tables.KeyPath]:
     """Return where the values go that the specs give, in any layout. One may equal our default."""
     given = tables.leaves(spec.containerd.cri)
-    paths = {("plugins", plugin, *path) for plugin in (CRI, CRI_RUNTIME) for path in given}
+    paths = {("plugins", *place) for path in given for place in ((CRI, *path), place_of(path))}
     if ("sandbox_image",) in given:
         paths.add(("plugins", CRI_IMAGES, "pinned_images", "sandbox"))
     return paths | ({("root",)} if "data-root" in spec.settings.container_runtime.param else set())

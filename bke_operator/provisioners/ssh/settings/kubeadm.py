@@ -6,6 +6,7 @@ import yaml
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
+from bke_operator import tables
 from bke_operator.api.base import Object
 from bke_operator.api.checks import Check
 from bke_operator.api.target import Target, Token
@@ -14,6 +15,8 @@ from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.settings import containerd
 from bke_operator.provisioners.ssh.settings.kubelet import kubelet_flags
+
+KUBESPRAY_CA = "/etc/kubernetes/ssl/ca.crt"
 
 
 def kubeadm_version(target: Target, kubelet: str) -> str:
@@ -56,12 +59,19 @@ def join_configuration(plan: Plan, facts: SystemFacts, name: str, token: Token) 
         config["apiVersion"] = "kubeadm.k8s.io/v1beta4"
         config["timeouts"] = {"discovery": "1m"}
         registration["kubeletExtraArgs"] = [{"name": k, "value": v} for k, v in flags.items()]
+    if _client_ca(plan.target) == KUBESPRAY_CA:
+        config["caCertPath"] = KUBESPRAY_CA
     if _may_wait_for_kubelet(plan):
         config["skipPhases"] = ["kubelet-wait-bootstrap"]
     if ignored := passed_over(plan, facts):
         registration["ignorePreflightErrors"] = ignored
     # Unless told to quote all, PyYAML leaves `y` and `1e3` bare, and to Go those are not text.
     return yaml.safe_dump(config, default_style='"')
+
+
+def _client_ca(target: Target) -> str:
+    """Return where the cluster's kubelets look for its CA."""
+    return str(tables.below(target.kubelet_config, "authentication", "x509").get("clientCAFile"))
 
 
 def _may_wait_for_kubelet(plan: Plan) -> bool:

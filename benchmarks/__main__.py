@@ -7,7 +7,17 @@ from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 
-from benchmarks import admission, drift, fake_nodes, far_hosts, real_hosts, rollout, upgrades, usage
+from benchmarks import (
+    admission,
+    drift,
+    fake_nodes,
+    far_hosts,
+    proofs,
+    real_hosts,
+    rollout,
+    upgrades,
+    usage,
+)
 from benchmarks.measures import Result
 
 Suite = Callable[[int], Iterator[Result]]
@@ -18,6 +28,7 @@ WITH_HOSTS: dict[str, Suite] = {
     "bytes": real_hosts.bytes_out,
     "ansible": real_hosts.against_ansible,
     "far": far_hosts.join,
+    "proofs": proofs.proofs,
     "out-of-service": upgrades.out_of_service,
     "upgrade": upgrades.against_ansible,
     "drift": drift.against_check_mode,

@@ -16,6 +16,7 @@ nav:
       - concepts/overview.md
       - concepts/states.md
       - concepts/disruption.md
+      - concepts/proofs.md
       - concepts/rollouts.md
       - concepts/updates.md
       - concepts/profiles.md

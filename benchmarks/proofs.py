@@ -1,6 +1,7 @@
 """What the proofs add to a rollout and to a join."""
 
 import threading
+import time
 from collections.abc import Iterator
 
 from benchmarks.fake_nodes import create
@@ -13,6 +14,7 @@ from bke_operator.sandbox.lifecycle import Sandbox
 from bke_operator.sandbox.settings import Settings
 
 WORKERS = 100
+SETTLE_SECONDS = 4  # real hosts would take the trial Pod down on cores of their own
 
 
 def loaded_upgrade(box: Sandbox) -> float:
@@ -34,6 +36,7 @@ def join_beside_a_neighbour(box: Sandbox) -> tuple[float, float]:
     """Return the seconds until a second worker's Node is Ready, and until its BKENode is."""
     with fresh_hosts(box, 2) as (first, second):
         by_operator(box, [first])
+        time.sleep(SETTLE_SECONDS)
         node: list[float] = []
         watch = threading.Thread(
             target=lambda: node.append(timed(box, ["true"], NODES, 1, prefix=second.name))

@@ -4,8 +4,8 @@
 
 # process_in UID: one of that Pod's, whichever runtime and cgroup driver have started it.
 process_in() {
-  grep -lsE "pod($1|$(echo "$1" | tr - _))" /proc/[0-9]*/cgroup | cut -d / -f 3 | while read -r pid; do
-    [ "/proc/$pid/ns/net" -ef /proc/1/ns/net ] || [ ! -e "/proc/$pid/ns/net" ] || echo "$pid"
+  grep -lsE "pod($1|$(echo "$1" | tr - _))" /proc/[0-9]*/cgroup | cut -d / -f 3 | while read -r each; do
+    [ "/proc/$each/ns/net" -ef /proc/1/ns/net ] || [ ! -e "/proc/$each/ns/net" ] || echo "$each"
   done | head -n 1
 }
 

@@ -255,6 +255,9 @@ class Run:
             # Removals have limits of their own, and an empty worker may leave at any moment.
             out = {n for n in (ours - leaving | down) & present if not self._is_set_aside(n)}
             out -= self.skipped - {name}  # which are no longer waited for
+            disruption = world.record(name).disruption
+            if disruption and disruption.stage == "Undo":
+                out -= down  # a rollback does not wait for a host that has died meanwhile
             if len(out) > spec["maxUnavailable"]:
                 self.breaches.append(f"{out} are out for {name}")
         apps = world.apps

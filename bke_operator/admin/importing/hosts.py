@@ -9,6 +9,7 @@ from ipaddress import IPv4Address
 from bke_operator.api.addresses import MAX_ADDRESSES
 from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
+from bke_operator.tables import below
 
 
 @dataclass
@@ -73,8 +74,13 @@ def spec_of(**fields: object) -> Object:
     return {name: value for name, value in fields.items() if value not in (None, "", [], {})}
 
 
-def table_in(parent: Object, key: str) -> Object:
-    return value if isinstance(value := parent.get(key), dict) else {}
+def spec_hosts(name: str, document: Object) -> list[Object]:
+    """Return a file's `spec.hosts`, and refuse what is no list of hosts, or too long a one."""
+    entries = below(document, "spec").get("hosts")
+    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
+        raise Error(f"{name}: spec.hosts is not a list of hosts; check its indentation")
+    require_few(f"{name}: spec.hosts", len(entries))
+    return entries
 
 
 def other_keys(table: Object, *known: str) -> list[str]:

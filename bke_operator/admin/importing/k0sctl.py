@@ -8,13 +8,13 @@ from bke_operator.admin.importing.hosts import (
     Listing,
     labels_of,
     other_keys,
-    require_few,
+    spec_hosts,
     spec_of,
-    table_in,
     taints_of,
 )
 from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
+from bke_operator.tables import below
 
 _HOST_KEYS = ("role", "reset", "ssh", "openSSH", "hostname", "privateAddress", "installFlags")
 _LOGIN_KEYS = ("address", "port", "user", "hostKey")
@@ -36,10 +36,7 @@ _KUBELET_FLAGS = (
 
 
 def read(name: str, document: Object) -> Listing:
-    entries, listing = table_in(document, "spec").get("hosts"), Listing()
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise Error(f"{name}: spec.hosts is not a list of hosts; check its indentation")
-    require_few(f"{name}: spec.hosts", len(entries))
+    entries, listing = spec_hosts(name, document), Listing()
     for index, entry in enumerate(entries):
         place, role = f"{name}: spec.hosts[{index}]", str(entry.get("role") or "").strip()
         if not role:
@@ -54,7 +51,7 @@ def read(name: str, document: Object) -> Listing:
 
 
 def _fill(host: Host, entry: Object) -> None:
-    ssh = table_in(entry, "ssh") or table_in(entry, "openSSH")
+    ssh = below(entry, "ssh") or below(entry, "openSSH")
     if entry.get("reset"):
         host.excluded = "what is to be reset"
     elif not ssh:
@@ -70,7 +67,7 @@ def _fill(host: Host, entry: Object) -> None:
     labels = [*flags.pop("labels", []), *kubelet.pop("node-labels", [])]
     taints = [*flags.pop("taints", []), *kubelet.pop("register-with-taints", [])]
     extra_args = {flag: _last(kubelet, flag) for flag in _KUBELET_FLAGS if flag in kubelet}
-    bastion = table_in(ssh, "bastion")
+    bastion = below(ssh, "bastion")
     host.spec |= _login(ssh) | spec_of(
         hostname=_last(kubelet, "hostname-override") or entry.get("hostname"),
         bastion={"host": bastion.get("address") or "", **_login(bastion)} if bastion else None,

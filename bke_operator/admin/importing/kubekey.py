@@ -9,24 +9,21 @@ from bke_operator.admin.importing.hosts import (
     Listing,
     labels_of,
     other_keys,
-    require_few,
+    spec_hosts,
     spec_of,
-    table_in,
 )
 from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
+from bke_operator.tables import below
 
 _HOST_KEYS = ("name", "address", "internalAddress", "port", "user", "labels", "password", "arch")
 _RANGE = re.compile(r"([^\[]*)\[(\d{1,9}):(\d{1,9})\]")
 
 
 def read(name: str, document: Object) -> Listing:
-    spec, listing = table_in(document, "spec"), Listing()
-    entries = spec.get("hosts")
-    if not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
-        raise Error(f"{name}: spec.hosts is not a list of hosts; check its indentation")
-    require_few(f"{name}: spec.hosts", len(entries))
-    groups = _groups(name, table_in(spec, "roleGroups"), {str(e.get("name")) for e in entries})
+    spec, listing = below(document, "spec"), Listing()
+    entries = spec_hosts(name, document)
+    groups = _groups(name, below(spec, "roleGroups"), {str(e.get("name")) for e in entries})
     for index, entry in enumerate(entries):
         alias = str(entry.get("name") or "")
         host = Host(f"{name}: spec.hosts[{index}]", alias, frozenset(groups[alias]))

@@ -14,9 +14,9 @@ from bke_operator.kube.resources import PODS
 MIRROR = "kubernetes.io/config.mirror"
 _TEMPLATE_HASH = "pod-template-hash"
 _STEADY = timedelta(minutes=1)
+_NEW_SECONDS = 60
 _OWN_LIMIT = re.compile(r"Usage of EmptyDir|exceeds the total limit|exceeded its local ephemeral")
 # What Pods write there is the system's, or a log, and nothing that they would miss on another host.
-_NEW_SECONDS = 60
 _NO_DATA = re.compile(
     r"/*(|(bin|boot|dev|etc|lib\w*|proc|run|sbin|sys|tmp|usr|opt/cni"
     r"|var/(cache|log|run|tmp|lib/(kubelet|containerd|docker|cni)))(/.*)?)"

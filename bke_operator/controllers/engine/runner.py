@@ -249,7 +249,7 @@ class _Runner:
 
     async def _wait(self, step: Step, again: Again, passes: int) -> None:
         work = self._work
-        waited = await work.timer(step.name, runs=True)
+        waited = await work.timer(step.name)
         if waited > again.limit:
             if isinstance(again.then, GivenUp) and not work.notes.can_be_cancelled:
                 raise Failure(Reason.HOST_BUSY, again.message)  # it is not given back half-changed

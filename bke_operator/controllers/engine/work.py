@@ -91,12 +91,10 @@ class Work:
         """The seconds since this step first had to wait, in this attempt or an earlier one."""
         return self._since(self.step)
 
-    async def timer(self, name: str, *, runs: bool) -> float:
-        """Return for how long something has been so without a break, across restarts."""
-        waiting = self.notes.waiting
-        if runs != (name in waiting) and self.has_grant:
-            others = {each: since for each, since in waiting.items() if each != name}
-            await self.note(waiting=others | ({name: self.now} if runs else {}))
+    async def timer(self, name: str) -> float:
+        """Return for how long something has been waited for, across restarts."""
+        if name not in self.notes.waiting and self.has_grant:
+            await self.note(waiting={**self.notes.waiting, name: self.now})
         return self._since(name)
 
     async def host(self) -> Host:

@@ -107,11 +107,11 @@ async def await_kubelet(work: Work) -> Again | None:
     return await kubelet.await_report(work, reports, otherwise)
 
 
-async def has_settings(work: Work) -> bool:
+async def _has_settings(work: Work) -> bool:
     return bool(work.notes.settings)
 
 
-@step(only_if=has_settings)
+@step(only_if=_has_settings)
 async def check_settings(work: Work) -> None:
     """Fail if the host still differs from the settings that it has just been given."""
     left = await _look_again(work)

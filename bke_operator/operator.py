@@ -29,6 +29,7 @@ from bke_operator.api.errors import Error
 from bke_operator.api.states import Provisioning
 from bke_operator.controllers.term import Term
 from bke_operator.kinds import KINDS, Webhook
+from bke_operator.kube import servers
 from bke_operator.kube.client import ApiError, Client, Connection, session_for
 from bke_operator.kube.election import Election
 from bke_operator.management.claims import Claims
@@ -73,6 +74,7 @@ async def run(connection: Connection, options: Options) -> None:
 class _Operator:
     def __init__(self, options: Options, work: Client, admission: Client, leases: Client) -> None:
         self._options, self._work, self._client = options, work, admission
+        self._clients = leases, admission, work
         self._inventory = Inventory(admission)
         self._claims = Claims(admission, self._inventory.nodes)
         self._keys = KeyStore(admission, self._any_sealed, options.migrate_bke_passwords)
@@ -179,6 +181,7 @@ class _Operator:
         inventory, claims, keys = self._inventory, self._claims, self._keys
         real = RealHosts(self._work, keys, None if self._options.test_mode else _ssh(self._options))
         async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(servers.follow(self._clients))
             for watch in (inventory, claims.cache, keys.cache):
                 tasks.create_task(watch.run())
             await inventory.synced()

@@ -1,12 +1,13 @@
 #!/usr/bin/env bash
 # Runs the test-mode tests with the real KWOK, and its own Stages, in place of the simulator,
-# and applies our objects with Flux's own library.
+# applies our objects with Flux's own library, and puts real hosts under flannel, which needs root.
 # Needs Go. Arguments go to pytest.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 version=${KWOK_VERSION:-v0.8.0}
 flux_version=${FLUX_SSA_VERSION:-v0.78.0}
+flannel=github.com/flannel-io/flannel@${FLANNEL_VERSION:-v0.28.11}
 python=${PYTHON:-.venv/bin/python}
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/bke-operator-interop/kwok-$version
 
@@ -32,6 +33,14 @@ go -C "$scratch" mod init flux_apply
 go -C "$scratch" get "github.com/fluxcd/pkg/ssa@$flux_version"
 go -C "$scratch" build -mod=mod -o "$folder/flux_apply"
 
+# Without the backend for Tencent's cloud, whose SDK is large. It needs a C compiler.
+if [[ ! -x $folder/flanneld ]]; then
+    go mod download "$flannel"
+    cp -r --no-preserve=mode "$(go env GOMODCACHE)/$flannel" "$scratch/flannel"
+    sed -i /tencent/d "$scratch"/flannel/{main.go,go.mod}
+    go -C "$scratch/flannel" build -mod=mod -ldflags='-s -w' -o "$folder/flanneld"
+fi
+
 # KWOK neither plays the not-ready annotation nor reports a rehearsed upgrade.
 suite=tests/integration
 simulator_only=(
@@ -44,3 +53,4 @@ kwok --version
 "$python" -m pytest --kwok -m portable "${simulator_only[@]}" "$@"
 "$python" -m pytest --kwok -m "not portable" "$@" \
     "$suite/test_kwok_guides.py" tests/interop/{flux,handover,usage}.py
+"$python" -m pytest "$@" tests/interop/flannel.py

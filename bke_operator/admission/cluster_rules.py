@@ -11,6 +11,7 @@ from bke_operator.api import upkeep, versions
 from bke_operator.api.base import SecretRef
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.cluster_config import AuthSecretRef, TlsSecretRef
+from bke_operator.api.syntax import is_address, is_dns_name
 
 _SETTINGS = "spec.clusterConfig.cluster"
 _RUNTIME_PARAMS = ("data-root", "cgroupDriver", "insecure-registries")
@@ -112,6 +113,13 @@ def _upkeep(spec: ClusterSpec) -> Iterator[Problem]:
 
 
 def _networks(spec: ClusterSpec) -> Iterator[Problem]:
+    for index, alias in enumerate(spec.host_aliases):
+        at = f"spec.hostAliases[{index}]"
+        if not is_address(alias.ip):
+            yield Problem(f"{at}.ip", f"{shown(alias.ip)} is no address", "write it as in 10.0.0.1")
+        for name in (each for each in alias.hostnames if not is_dns_name(each)):
+            fix = "list each by itself, in lower case"
+            yield Problem(f"{at}.hostnames", f"{shown(name)} is not a DNS name", fix)
     if not spec.settings.networking.services:
         reason = f"{shown(spec.settings.networking.service_subnet)} is not a network"
         yield Problem(

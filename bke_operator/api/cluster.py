@@ -30,6 +30,15 @@ class Endpoint(Model):
     """Its port. Default 6443."""
 
 
+class HostAlias(Model):
+    """A line for /etc/hosts."""
+
+    ip: str
+    """The address."""
+    hostnames: Annotated[tuple[str, ...], Field(min_length=1, max_length=32)]
+    """The names that stand for it."""
+
+
 class Mirrors(Model):
     """Base URLs that stand in for the official ones and have the same layout below them."""
 
@@ -138,6 +147,9 @@ class ClusterSpec(OpenModel):
 
     control_plane_endpoint: Endpoint = Endpoint()
     """Where workers join. By default, the address in the cluster's cluster-info ConfigMap."""
+    host_aliases: Annotated[tuple[HostAlias, ...], Field(max_length=100)] = ()
+    """Names that no DNS server knows, for each host's /etc/hosts. If the API server's name is given
+    a loopback address, each worker gets a proxy for the API servers there."""
     pause: bool = False
     """Hold all work on this cluster's nodes."""
     dry_run: bool = False
@@ -206,7 +218,8 @@ class ClusterSpec(OpenModel):
         """A short digest of each part that an update can bring to a host."""
         cluster, files = self.settings, self.artifacts
         versions = cluster.containerd_version, files.runc_version, files.cni_version
-        return {
+        aliases = {"hostAliases": fingerprint(*self.host_aliases)} if self.host_aliases else {}
+        return aliases | {
             "containerd": fingerprint(self.containerd, cluster.container_runtime),
             "kubelet": fingerprint(cluster.kubelet),
             "proxy": fingerprint(self.proxy),
@@ -223,7 +236,7 @@ class ClusterSpec(OpenModel):
             (cluster.http_repo, cluster.image_repo, cluster.kubelet, self.control_plane_endpoint),
             (self.artifacts, self.proxy, self.registries, self.containerd, self.kwok.capacity),
             (self.hooks.pre_join, self.hooks.post_join, self.user_system_scripts),
-            (self.join_method, self.kubelet_config_ref, cluster.networking),
+            (self.join_method, self.kubelet_config_ref, cluster.networking, self.host_aliases),
         )
 
     def may_be_unavailable(self, workers: int) -> int:
@@ -251,6 +264,8 @@ class ClusterStatus(OpenModel):
     """That API server's version."""
     control_plane_endpoint: Endpoint = Endpoint()
     """Where workers join."""
+    api_servers: tuple[str, ...] = ()
+    """The address of each API server. The operator turns to another when one does not answer."""
     workers: dict[str, int] = Field(default_factory=dict)
     """How many workers are in each state."""
     stopped_changes: tuple[StoppedChange, ...] = ()

@@ -96,7 +96,7 @@ class Settings(OpenModel):
     """The version of new workers; raising it upgrades the present ones. When absent, new workers
     get the API server's version and none is upgraded. A suffix is part of file names."""
     containerd_version: str = ""
-    """The version of containerd for new workers. Default v2.3.9; from httpRepo v2.1.1, and from
+    """The version of containerd for new workers. Default v2.3.7; from httpRepo v2.1.1, and from
     a bundle its newest."""
     container_runtime: ContainerRuntime = ContainerRuntime()
     """The container runtime."""
@@ -111,7 +111,7 @@ class Settings(OpenModel):
     networking: Networking = Networking()
     """The cluster's networks."""
     load_balance_type: str = ""
-    """BKE's nginx-proxy is not supported: with nginx, no worker joins directly."""
+    """With nginx, each worker gets a proxy for the API servers on 127.0.0.1:6443."""
 
 
 class ClusterConfig(OpenModel):

@@ -215,6 +215,7 @@ class HostRecord:
     login: str = ""  # a digest of the credentials that last worked
     in_order: bool = False  # a release that puts drift back has seen it have all its settings
     machine: tuple[str, ...] = ()  # its UUID and MAC addresses, by which its BMC is known
+    api_servers: tuple[str, ...] = ()  # those that its proxy has been given, if it needs one
 
 
 @dataclass(frozen=True, slots=True)

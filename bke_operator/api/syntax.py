@@ -1,5 +1,6 @@
 """What Kubernetes and SSH accept as names, labels and keys."""
 
+import ipaddress
 import re
 
 _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
@@ -8,6 +9,14 @@ _LABEL_VALUE = r"[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 
 def is_dns_name(text: str) -> bool:
     return len(text) <= 253 and bool(re.fullmatch(rf"{_DNS_LABEL}(\.{_DNS_LABEL})*", text))
+
+
+def is_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return "%" not in text  # a zone may hold any text
 
 
 def is_node_name(text: str) -> bool:

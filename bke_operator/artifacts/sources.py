@@ -19,7 +19,7 @@ RUNC_RELEASES = "https://github.com/opencontainers/runc/releases/download"
 CNI_RELEASES = "https://github.com/containernetworking/plugins/releases/download"
 
 _RELEASES = (KUBERNETES_RELEASES, CONTAINERD_RELEASES, RUNC_RELEASES, CNI_RELEASES)
-_DEFAULTS = {Component.CONTAINERD: "v2.3.9", Component.RUNC: "v1.4.5", Component.CNI: "v1.9.1"}
+_DEFAULTS = {Component.CONTAINERD: "v2.3.7", Component.RUNC: "v1.4.4", Component.CNI: "v1.9.1"}
 _HTTP_REPO_DEFAULTS = {Component.CONTAINERD: "v2.1.1", Component.RUNC: "", Component.CNI: "v1.4.1"}
 _OFFICIAL_KUBERNETES = re.compile(r"v\d+\.\d+\.\d+(-(alpha|beta|rc)\.\d+)?")
 

@@ -82,6 +82,7 @@ def connect(
     from bke_operator.api.base import Key
     from bke_operator.kube.client import Client
     from bke_operator.kube.login import login
+    from bke_operator.workload.joining import builder
 
     key = Key(namespace or name, name)
 
@@ -107,6 +108,10 @@ def connect(
             )
         reached = f"at {done.server}" if done.server else "through its present kubeconfig Secret"
         typer.echo(f"BKECluster {key} stands for the {done.info.version} cluster {reached}.")
+        if (tool := builder(done.info)) != "kubeadm":
+            typer.echo(f"{tool} has built it.")
+        if done.provisions:
+            typer.echo("\n  ".join(("Each new worker gets:", *done.provisions)))
         if done.token_seconds:
             hours = done.token_seconds / 3600
             half = f"{hours / 48:g} days" if hours >= 96 else f"{hours / 2:g} hours"

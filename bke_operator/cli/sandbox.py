@@ -9,13 +9,13 @@ import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Annotated, Literal, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
 from bke_operator.api.errors import Error
 from bke_operator.sandbox.progress import Progress
-from bke_operator.sandbox.settings import DEFAULT_VERSION, KUBERNETES_VERSIONS, Settings
+from bke_operator.sandbox.settings import DEFAULT_VERSION, KUBERNETES_VERSIONS, Flavor, Settings
 
 if TYPE_CHECKING:
     from rich.status import Status
@@ -82,8 +82,11 @@ def up(
     kvm: Annotated[bool, typer.Option("--kvm", help="As --vm, but fast: use /dev/kvm.")] = False,
     kubernetes_version: Annotated[str, typer.Option(help=f"{VERSIONS}.")] = DEFAULT_VERSION,
     flavor: Annotated[
-        Literal["kubeadm", "bke"], typer.Option(help="Set the cluster up as this tool would.")
+        Flavor, typer.Option(help="Set the cluster up as this tool would.")
     ] = "kubeadm",
+    api_servers: Annotated[
+        int, typer.Option(min=1, max=2, help="How many API servers to run; 2 needs --hosts.")
+    ] = 1,
     kwok: Annotated[
         bool, typer.Option("--kwok", help="Simulate with the kwok on PATH, and its ~/.kwok.")
     ] = False,
@@ -108,6 +111,8 @@ def up(
         raise Error("--kwok needs a kwok on PATH: install it, or leave the option out")
     if (vm or kvm) and not hosts:
         raise Error("--vm and --kvm say what the hosts are: add --hosts N")
+    if api_servers > 1 and not hosts:
+        raise Error("a second API server needs the private network of --hosts N")
     program = program and os.path.realpath(program)
     settings = Settings(
         hosts > 0,
@@ -115,7 +120,8 @@ def up(
         program,
         virtual=vm or kvm,
         kvm=kvm,
-        bke=flavor == "bke",
+        flavor=flavor,
+        two_api_servers=api_servers == 2,
         metrics=metrics,
         feature_gates=feature_gates,
     )

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
+from bke_operator.api.base import Key
 from bke_operator.controllers import manager, metrics
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.events import Events
@@ -41,7 +42,7 @@ class Term:
                 claims=self.claims,
                 store=Store(client, self.inventory, self.fence),
                 events=Events(client),
-                connections=Connections(client, tasks, self.dial),
+                connections=Connections(client, tasks, self.dial, self._stored_servers),
                 real_hosts=self.real_hosts,
                 tasks=tasks,
                 now=self.now,
@@ -49,3 +50,7 @@ class Term:
             )
             with metrics.exported(context):
                 await manager.lead(context, self.reconcilers)
+
+    def _stored_servers(self, key: Key) -> tuple[str, ...]:
+        cluster = self.inventory.clusters.get(key)
+        return cluster.status.api_servers if cluster else ()

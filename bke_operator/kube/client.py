@@ -1,4 +1,4 @@
-"""JSON over HTTPS to one API server.
+"""JSON over HTTPS to the API servers of one cluster.
 
 Objects stay plain dictionaries: the generated client's models cost more CPU than the calls do.
 """
@@ -28,6 +28,9 @@ MAX_ANSWER = 64 << 20  # bytes of one answer, or one event of a watch
 MAX_LIST = 256 << 20  # bytes of a list that is held as a whole
 MAX_PAGES = 400
 _BUSY_PAUSES = (0.5, 1, 2, 4)
+_ANY_SERVER = "kubernetes"  # a name in the certificate of each
+_TRIAL_SECONDS = 3
+_NEVER_SENT = aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError
 _METADATA_ONLY = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1"
 
 
@@ -70,7 +73,7 @@ def session_for(connection: Connection) -> aiohttp.ClientSession:
     ) -> aiohttp.ClientResponse:
         if authorization := await connection.authorization():
             request.headers["Authorization"] = authorization
-        request.server_hostname = connection.tls_server_name
+        request.server_hostname = request.server_hostname or connection.tls_server_name
         return await send(request)
 
     return aiohttp.ClientSession(
@@ -83,10 +86,14 @@ def session_for(connection: Connection) -> aiohttp.ClientSession:
 
 
 class Client:
+    alternatives: tuple[str, ...] = ()
+    """The `address:port` of each server to turn to when the present one stops answering."""
+
     def __init__(self, connection: Connection, concurrency: int = 32) -> None:
         self.connection = connection
         self._slots = asyncio.Semaphore(concurrency)  # waiting for one does not count as time out
         self._session = session_for(connection)
+        self._server, self._choosing = connection.server, asyncio.Lock()
 
     async def __aenter__(self) -> Self:
         return self
@@ -96,6 +103,40 @@ class Client:
 
     async def close(self) -> None:
         await self._session.close()
+
+    async def fail_over(self) -> None:
+        """Turn to whichever server is the first to say that it is ready, if there is a choice."""
+        servers = {self.connection.server, *(f"https://{each}" for each in self.alternatives)}
+        if len(servers) == 1:
+            return
+        is_under_way = self._choosing.locked()
+        async with self._choosing:
+            trials = [] if is_under_way else [asyncio.create_task(self._try(s)) for s in servers]
+            try:
+                for trial in asyncio.as_completed(trials):
+                    if server := await trial:
+                        if server != self._server:
+                            log.warning("%s does not answer; turning to %s", self._server, server)
+                        self._server = server
+                        return
+            finally:
+                for task in trials:
+                    task.cancel()
+
+    async def _try(self, server: str) -> str:
+        try:
+            async with self._session.get(
+                f"{server}/readyz",
+                timeout=aiohttp.ClientTimeout(total=_TRIAL_SECONDS),
+                allow_redirects=False,
+                server_hostname=self._name_of(server),
+            ) as response:
+                return server if response.status == 200 else ""
+        except (aiohttp.ClientError, TimeoutError):
+            return ""
+
+    def _name_of(self, server: str) -> str | None:
+        return None if server == self.connection.server else _ANY_SERVER
 
     async def get(self, resource: Resource, key: Key) -> Object | None:
         """The live object. None means that it is absent, never that we could not ask."""
@@ -222,9 +263,14 @@ class Client:
         /,
         **headers: str,
     ) -> Object:
-        """A 429 is waited out for a while; but for an eviction it is the answer of a budget."""
+        """Send a request, and again to another server if that is safe and this one is gone.
+
+        A 429 is waited out for a while; but for an eviction it is the answer of a budget.
+        """
         pauses = iter(() if path.endswith("/eviction") else _BUSY_PAUSES)
+        tried = set()
         while True:
+            tried.add(self._server)
             try:
                 async with (
                     self._slots,
@@ -233,6 +279,9 @@ class Client:
                     answer: Object = orjson.loads(await self._read(response))
                     return answer
             except ApiError as error:
+                is_safe = method == "GET" or isinstance(error.__cause__, _NEVER_SENT)
+                if not error.status and is_safe and self._server not in tried:
+                    continue
                 if error.status != 429 or not (pause := next(pauses, None)):
                     raise
             await asyncio.sleep(pause)
@@ -263,7 +312,7 @@ class Client:
         headers: dict[str, str],
         seconds: float,
     ) -> AsyncIterator[aiohttp.ClientResponse]:
-        server = self.connection.server
+        server = self._server
         headers = {"Content-Type": "application/json", **headers}
         try:
             async with self._session.request(
@@ -274,6 +323,7 @@ class Client:
                 headers=headers,
                 timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=5),
                 allow_redirects=False,
+                server_hostname=self._name_of(server),
             ) as response:
                 log.debug("%s %s: %d", method, path, response.status)  # never the body
                 if response.status >= 300:
@@ -281,6 +331,8 @@ class Client:
                     raise _refusal(response.status, status)
                 yield response
         except (aiohttp.ClientError, TimeoutError, orjson.JSONDecodeError) as error:
+            if server == self._server:
+                await self.fail_over()
             cause = str(error) or "timed out"
             raise ApiError(0, f"the API server at {server} does not answer: {cause}") from error
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.kinds import KINDS
-from bke_operator.kube import resources
+from bke_operator.kube import resources, servers
 from bke_operator.manifests.objects import manifest
 from bke_operator.workload import certificates, cluster_info, kubeconfig, tokens
 
@@ -29,6 +29,7 @@ def operator_rbac() -> list[Object]:
         _rule("", "configmaps namespaces", "get"),
         _rule(names.GROUP, "kubeletconfigs", "get"),  # BKE's
         _rule("", "events", "create"),
+        _API_SERVERS,
         _rule("apiextensions.k8s.io", "customresourcedefinitions", "get", crds),
         _rule(
             "admissionregistration.k8s.io",
@@ -128,6 +129,7 @@ def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[
         _rule("", "persistentvolumes", "get list"),  # would a removal lose data?
         _rule("", "persistentvolumeclaims", "get"),
         _rule("", "namespaces", "get", ["kube-system"]),
+        _API_SERVERS,
         _rule(_RBAC, "clusterrolebindings", "get", named("", cluster_info.BINDING_KEYS)),
     ]
     secrets = _rule("", "secrets", "create delete")
@@ -199,6 +201,9 @@ def kubeconfig_rbac(secret: Key) -> list[Object]:
 def _rule(group: str, plurals: str, verbs: str, only: list[str] | None = None) -> Object:
     named = {} if only is None else {"resourceNames": only}
     return {"apiGroups": [group], "resources": plurals.split(), **named, "verbs": verbs.split()}
+
+
+_API_SERVERS = _rule("discovery.k8s.io", "endpointslices", "get", [servers.SLICE.name])
 
 
 def _account(account: Key) -> Object:

@@ -5,7 +5,7 @@ and changes nothing, and `apply` carries out what `diff` has found.
 """
 
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
 from typing import Protocol
 
@@ -65,6 +65,7 @@ class Facts:
     summary: Mapping[str, str] = field(default_factory=dict)  # for people
     health: Health = Health()
     machine: tuple[str, ...] = ()  # its UUID and MAC addresses, as `power.identity` spells them
+    api_servers: tuple[str, ...] | None = None  # behind its proxy, if it has one of ours
 
 
 class Needs(IntEnum):
@@ -96,6 +97,7 @@ class Change:
     touches: tuple[str, ...] = ()  # the paths that the command may write or remove
     units: tuple[str, ...] | None = None  # to restart, if not those that `needs` implies
     values: tuple[tuple[str, str, str], ...] = ()  # name, old and new, of those that are no secret
+    can_wait: bool = False  # for an update that is asked for, or that restarts the kubelet anyway
 
     @property
     def restarts(self) -> tuple[str, ...]:
@@ -126,6 +128,11 @@ class Changes:
     @property
     def needs(self) -> Needs:
         return max((change.needs for change in self.items), default=Needs.NOTHING)
+
+    def without_optional(self) -> "Changes":
+        """Leave out what can wait, unless the rest restarts the kubelet anyway."""
+        rest = replace(self, items=tuple(each for each in self.items if not each.can_wait))
+        return self if rest.needs >= Needs.KUBELET_RESTART else rest
 
     @property
     def named(self) -> tuple[str, ...]:
@@ -216,6 +223,9 @@ class Host(Protocol):
 
     async def end_change(self, *, keep: bool) -> None:
         """Keep what `apply` has done, or put the previous files back."""
+
+    async def use_servers(self, servers: Sequence[str]) -> None:
+        """Give its proxy these API servers. That restarts nothing."""
 
     async def restart_services(self) -> None: ...
 

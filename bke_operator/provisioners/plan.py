@@ -17,6 +17,7 @@ from bke_operator.provisioners.template import Template
 
 Secrets = Mapping[str, Mapping[str, str]]
 TAKEN_OVER = "take-over"  # among the settings of an adopted worker that is to be managed
+_OPTIONAL = ("profiles", "hostAliases", TAKEN_OVER)
 
 
 @dataclass(frozen=True)
@@ -125,7 +126,7 @@ def host_settings(node: BKENode, cluster: ClusterSpec, declared: Declared) -> di
 def changed_parts(applied: Mapping[str, str], wanted: Mapping[str, str]) -> list[str]:
     """Compare two answers of `host_settings`. An earlier release may have noted no part at all."""
     parts = (part for part in {**applied, **wanted} if applied.get(part) != wanted.get(part))
-    return [part for part in parts if part in applied or part in ("profiles", TAKEN_OVER)]
+    return [part for part in parts if part in applied or part in _OPTIONAL]
 
 
 def given_labels(node: BKENode, cluster: ClusterSpec) -> dict[str, str]:

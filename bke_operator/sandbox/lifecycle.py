@@ -1,6 +1,7 @@
 """Bringing a sandbox up, finding it again, changing it and taking it down."""
 
 import os
+import sys
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
@@ -167,6 +168,9 @@ class Sandbox:
             self.network.create()
             self.cluster().create(self.cache)
             self._serve_files()
+        if self.settings.shared_kernel:
+            argv = [sys.executable, "-m", "bke_operator.sandbox.reboots"]
+            self.network.daemon("reboots").start(argv, self.network.environment())
         if hosts:
             with step(f"Booting {len(hosts)} host{'s' * (len(hosts) > 1)}"):
                 self._boot_all(hosts)
@@ -200,12 +204,14 @@ class Sandbox:
         version = checked_version(version)
         release = programs.kubernetes(self.cache, version)
         if self.settings.real_hosts:
-            from bke_operator.sandbox.supply import bundling
+            from bke_operator.sandbox.supply import bundling, images
 
             bundle = self.layout.bundle
             with self.cache.progress.step("Packing the bundle"):
                 if not bundle.exists():
                     bundling.add_basics(bundle, self.cache, virtual=self.settings.virtual)
+                    if self.settings.has_kube_proxy and self.settings.shared_kernel:
+                        bundling.add_program(bundle, images.KUBE_PROXY, release / "kube-proxy")
                 bundling.add_release(
                     bundle, self.cache, version, bke.PAUSE_IMAGE * self.settings.bke
                 )

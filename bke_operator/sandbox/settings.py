@@ -5,11 +5,14 @@ import json
 import os
 import random
 import socket
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
+from typing import Literal
 
 from bke_operator.api.errors import Error
 from bke_operator.sandbox.supply.cache import user_folder
+
+Flavor = Literal["kubeadm", "bke", "kubespray", "kubekey"]
 
 KUBERNETES_VERSIONS = ("1.33.4", "1.34.3", "1.35.4", "1.36.3", "1.37.2")
 DEFAULT_VERSION = "1.34.3"  # the newest that needs neither the official servers nor Go
@@ -34,12 +37,21 @@ class Settings:
     virtual: bool = False
     """Hosts are virtual machines, not containers."""
     kvm: bool = False
-    bke: bool = False
-    """The cluster is as BKE builds one, and not as kubeadm does."""
+    flavor: Flavor = "kubeadm"
+    """The tool in whose way the cluster is set up."""
     metrics: bool = False
     """metrics-server runs, and fake Nodes serve their usage."""
     feature_gates: str = ""
     """For the control plane and the kubelets, as their flag takes them."""
+    two_api_servers: bool = False
+
+    @property
+    def bke(self) -> bool:
+        return self.flavor == "bke"
+
+    @property
+    def has_kube_proxy(self) -> bool:
+        return self.flavor in ("kubespray", "kubekey")
 
     @property
     def gates(self) -> dict[str, bool]:
@@ -72,7 +84,10 @@ class Settings:
 
     @classmethod
     def load(cls, path: Path) -> "Settings":
-        return cls(**json.loads(path.read_text()))
+        stored = json.loads(path.read_text())
+        if not stored.keys() <= {each.name for each in fields(cls)}:
+            raise Error("another release started this sandbox: run `bke-operator sandbox down`")
+        return cls(**stored)
 
 
 @dataclass(frozen=True)

@@ -2,13 +2,15 @@
 
 import asyncio
 import base64
+import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 from urllib.parse import urlsplit
 
 import yaml
 
+from bke_operator import tables
 from bke_operator.api.base import Key, Object
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import (
@@ -18,6 +20,7 @@ from bke_operator.kube.resources import (
     NAMESPACES,
     ROLE_BINDINGS,
 )
+from bke_operator.kube.servers import read_servers
 
 T = TypeVar("T")
 
@@ -25,10 +28,12 @@ _CLUSTER_INFO = Key("kube-public", "cluster-info")
 _KUBEADM_CONFIG = Key("kube-system", "kubeadm-config")
 _KUBELET_CONFIG = Key("kube-system", "kubelet-config")
 ROOT_CA = Key("kube-system", "kube-root-ca.crt")
-CONFIG_MAP_KEYS = (_CLUSTER_INFO, _KUBEADM_CONFIG, _KUBELET_CONFIG, ROOT_CA)
+_KUBE_PROXY = Key("kube-system", "kube-proxy")
+CONFIG_MAP_KEYS = (_CLUSTER_INFO, _KUBEADM_CONFIG, _KUBELET_CONFIG, _KUBE_PROXY, ROOT_CA)
 DIRECT_BINDING = Key("kube-system", "bke-operator-workload-direct")
 """The last object that `connect` makes for joins without kubeadm."""
 _UNUSABLE = "has no usable"
+_MALFORMED = yaml.YAMLError, LookupError, AttributeError, TypeError, ValueError
 
 # The phase of `kubeadm init` that makes each object.
 _PHASES = {
@@ -45,6 +50,14 @@ _BINDINGS = {
     Key("kube-system", "kubeadm:kubelet-config"): "upload-config kubelet",
 }
 BINDING_KEYS = (*_BINDINGS, DIRECT_BINDING)
+
+
+@dataclass(frozen=True)
+class KubeProxy:
+    """What the cluster's kube-proxy expects of a worker. Empty if there is none."""
+
+    server: str = ""  # host:port
+    ipvs_scheduler: str = ""  # empty in every other mode
 
 
 @dataclass(frozen=True)
@@ -67,6 +80,15 @@ class ClusterInfo:
     allows_direct: bool = False
     lacks_rights: bool = False
     """The account is from an earlier release's `connect`."""
+    servers: tuple[str, ...] = ()
+    """Each API server's own `address:port`."""
+    kube_proxy: KubeProxy = KubeProxy()
+
+    def remembering(self, known: tuple[str, ...]) -> "ClusterInfo":
+        """Keep the endpoint among the servers while it is down, or it would pass for a balancer."""
+        is_down = self.endpoint in known and self.endpoint not in self.servers
+        servers = (*self.servers, self.endpoint) if is_down and self.servers else self.servers
+        return replace(self, servers=servers or known)
 
     @property
     def is_joinable(self) -> bool:
@@ -91,6 +113,9 @@ async def read_cluster_info(client: Client) -> ClusterInfo:
         _read(client, _KUBELET_CONFIG, "kubelet", _kubelet_configuration),
         _direct(client),
     )
+    lacks_rights, servers, kube_proxy = await asyncio.gather(
+        _lacks_rights(client), read_servers(client), _kube_proxy(client)
+    )
     endpoint, ca_pem = info or (_endpoint(client.connection.server), "")
     return ClusterInfo(
         uid=system["metadata"]["uid"],
@@ -104,8 +129,25 @@ async def read_cluster_info(client: Client) -> ClusterInfo:
         # BKE leaves these two ConfigMaps empty, and makes no cluster-info.
         built_by_bke=not info and _UNUSABLE in no_cluster and _UNUSABLE in no_kubelet,
         allows_direct=allows_direct and bool(ca_pem or root_ca),
-        lacks_rights=await _lacks_rights(client),
+        lacks_rights=lacks_rights,
+        servers=servers,
+        kube_proxy=kube_proxy,
     )
+
+
+async def _kube_proxy(client: Client) -> KubeProxy:
+    try:
+        data = (await client.get(CONFIG_MAPS, _KUBE_PROXY) or {})["data"]
+        kubeconfig, config = (yaml.safe_load(data[k]) for k in ("kubeconfig.conf", "config.conf"))
+        scheduler = tables.below(config, "ipvs").get("scheduler") or "rr"
+        server = _endpoint(kubeconfig["clusters"][0]["cluster"]["server"])
+        return KubeProxy(server, str(scheduler) if config.get("mode") == "ipvs" else "")
+    except ApiError as error:
+        if error.status != 403:
+            raise
+    except _MALFORMED:
+        pass
+    return KubeProxy()
 
 
 async def _lacks_rights(client: Client) -> bool:
@@ -145,7 +187,7 @@ async def _read(
         return None, f"ConfigMap {key} is missing: {_remedy(_PHASES[key])}."
     try:
         return parse(yaml.safe_load(found["data"][field])), ""
-    except (yaml.YAMLError, LookupError, AttributeError, TypeError, ValueError):
+    except _MALFORMED:
         return None, f"ConfigMap {key} {_UNUSABLE} {field} entry: {_remedy(_PHASES[key])}."
 
 
@@ -173,7 +215,7 @@ def _of_kind(document: Object, group: str, kind: str) -> Object:
 
 def _endpoint(server: str) -> str:
     url = urlsplit(server)
-    if not url.hostname:
+    if not (url.hostname and re.fullmatch(r"[-\w.:\[\]]+", url.netloc, re.ASCII)):
         raise ValueError("no server")
     return url.netloc if url.port else f"{url.netloc}:443"
 

@@ -39,8 +39,13 @@ class ConnectionState:
 
 class Connections:
     def __init__(
-        self, client: Client, tasks: asyncio.TaskGroup, dial: Callable[[Connection], Client]
+        self,
+        client: Client,
+        tasks: asyncio.TaskGroup,
+        dial: Callable[[Connection], Client],
+        stored_servers: Callable[[Key], tuple[str, ...]],
     ) -> None:
+        self._stored_servers = stored_servers
         self._client, self._tasks, self._dial = client, tasks, dial
         self._states: dict[Key, ConnectionState] = {}
         self._keepers: dict[Key, asyncio.Task[None]] = {}
@@ -93,6 +98,7 @@ class Connections:
             self._publish(cluster, ConnectionState(None, "NoKubeconfig", problem))
             return
         async with self._dial(connection) as client, asyncio.TaskGroup() as group:
+            client.alternatives = self._stored_servers(cluster)
             group.create_task(keep_renewed(self._client, client, kubeconfig))
             while True:
                 try:
@@ -107,7 +113,7 @@ class Connections:
 
     async def _follow(self, cluster: Key, client: Client) -> None:
         """Until the server stops answering, or turns out to be another cluster."""
-        workload = Workload(client, Nodes(client), await read_cluster_info(client))
+        workload = Workload(client, Nodes(client), await _read(client))
         cache = workload.nodes.cache
 
         def changed(_: Key, old: Node | None, new: Node | None) -> None:
@@ -144,12 +150,19 @@ class Connections:
             listener(cluster)
 
 
+async def _read(client: Client) -> ClusterInfo:
+    info = (await read_cluster_info(client)).remembering(client.alternatives)
+    client.alternatives = info.servers
+    return info
+
+
 async def _probe(client: Client) -> ClusterInfo:
     failures = 0
     while True:
         try:
-            return await asyncio.wait_for(read_cluster_info(client), PROBE_SECONDS)
+            return await asyncio.wait_for(_read(client), PROBE_SECONDS)
         except TimeoutError:
+            await client.fail_over()
             error = ApiError(0, f"the API server at {client.connection.server} does not answer")
         except ApiError as refusal:
             error = refusal

@@ -1,27 +1,21 @@
 """What a host joins with: a token for each attempt, short-lived and revoked after use."""
 
 import asyncio
-import base64
-import hmac
 import secrets
 import string
 from datetime import UTC, datetime, timedelta
 
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object, timestamp
-from bke_operator.api.errors import Failure
-from bke_operator.api.states import Reason
 from bke_operator.api.target import DirectTokens, Token
 from bke_operator.kube.client import Client
-from bke_operator.kube.resources import CONFIG_MAPS, SECRETS, SERVICE_ACCOUNTS
+from bke_operator.kube.resources import SECRETS, SERVICE_ACCOUNTS
 
 LIFETIME = timedelta(minutes=10)
 BOOTSTRAP_ACCOUNT = Key("kube-system", "bke-operator-bootstrap")
 PROXY_ACCOUNT = Key("kube-system", "bke-operator-kube-proxy")
 _PROXY_LIFETIME = timedelta(days=36500)  # it ends when its worker is removed
-_SIGNING_SECONDS = 30
 _ALPHABET = string.digits + string.ascii_lowercase
-_CLUSTER_INFO = Key("kube-public", "cluster-info")
 
 
 class Tokens:
@@ -43,16 +37,6 @@ class Tokens:
         await self.revoke()
         self._issued = True
         await self._client.create(self._secret(token))
-        try:
-            async with asyncio.timeout(_SIGNING_SECONDS):
-                await self._signed(token)
-        except TimeoutError:
-            await self.revoke()
-            raise Failure(
-                Reason.JOIN_FAILED,
-                "The cluster does not sign bootstrap tokens. Check that kube-controller-manager "
-                "runs, with --controllers=*,bootstrapsigner,tokencleaner.",
-            ) from None
         return token
 
     async def issue_direct(self) -> DirectTokens:
@@ -86,18 +70,6 @@ class Tokens:
         if self._issued:
             await self.revoke()
 
-    async def _signed(self, token: Token) -> None:
-        """kubeadm sleeps for five seconds if it does not find the signature at once."""
-        pause = 0.01
-        while True:
-            await asyncio.sleep(pause)
-            data = (await self._client.get(CONFIG_MAPS, _CLUSTER_INFO) or {}).get("data", {})
-            header, _, signature = data.get(f"jws-kubeconfig-{token.id}", "").partition("..")
-            signed = f"{header}.{_base64url(data.get('kubeconfig', '').encode())}".encode()
-            if signature == _base64url(hmac.digest(token.secret.encode(), signed, "sha256")):
-                return
-            pause = min(pause * 1.5, 0.5)
-
     def _secret(self, token: Token) -> Object:
         return {
             "apiVersion": "v1",
@@ -110,11 +82,6 @@ class Tokens:
                 "token-secret": token.secret,
                 "expiration": timestamp(datetime.now(UTC) + LIFETIME),
                 "usage-bootstrap-authentication": "true",
-                "usage-bootstrap-signing": "true",
                 "auth-extra-groups": "system:bootstrappers:kubeadm:default-node-token",
             },
         }
-
-
-def _base64url(data: bytes) -> str:
-    return base64.urlsafe_b64encode(data).decode().rstrip("=")

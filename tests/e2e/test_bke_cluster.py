@@ -20,7 +20,7 @@ SAMPLE = Path(__file__).parents[2] / "samples/newNode.yaml"
 
 @pytest.fixture(scope="module")
 def lab(make_lab):
-    return make_lab(real_hosts=True, bke=True, kubernetes_version=OLD)
+    return make_lab(real_hosts=True, flavor="bke", kubernetes_version=OLD)
 
 
 def allowed(lab, kubeconfig, *action):
@@ -98,7 +98,7 @@ def site_scripts(ip):
 
 
 def test_the_guides_worker_joins_renews_its_certificate_is_upgraded_and_leaves_clean(make_lab):
-    lab = make_lab(real_hosts=True, bke=True, kubernetes_version=OLD)  # its own, to upgrade
+    lab = make_lab(real_hosts=True, flavor="bke", kubernetes_version=OLD)  # its own, to upgrade
     fleet, host = Fleet(lab, "bke-cluster"), lab.host(1)
     name = yaml.safe_load(SAMPLE.read_text())["metadata"]["name"]
     spy = Spy(host)

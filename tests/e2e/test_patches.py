@@ -29,7 +29,7 @@ def test_three_hosts_are_patched_behind_a_canary_and_a_failing_package_stops_tha
         real.stop_operator(kill=True)
         canary.sh("pkill -KILL -x timeout; pkill -KILL -f '^sshd: root' || true; rm /run/hold")
         real.start_operator()
-        canary.power_on_after_its_reboot()
+        canary.await_reboot()
         entries = [patched(fleet, host) for host in hosts]
         assert [each["packages"] for each in entries] == [["openssl3 1 -> 2"]] * 3
         assert ["Rebooted" in each["message"] for each in entries] == [True, False, False]

@@ -131,7 +131,7 @@ def test_a_new_host_joins_with_its_profile_keeps_it_over_reboots_and_loses_it_on
     ordered = {"name": "first", "check": "test -e /first", "apply": "! pgrep kubelet; touch /first"}
     early = fleet.profile("early", scripts=[ordered], disruption="Reboot")
     real.apply(profile(fleet), early, fleet.bkenode(host, **GPU))
-    host.power_on_after_its_reboot()
+    host.await_reboot()
     fleet.reach(host.name, "Ready")
     host.sh("test -e /first")
     assert has_it(fleet, host)
@@ -140,7 +140,7 @@ def test_a_new_host_joins_with_its_profile_keeps_it_over_reboots_and_loses_it_on
     real.apply(early)
     fleet.reach(host.name, "Ready", "a reboot")
     fleet.annotate(host.name, "bke.bocloud.com/update=")
-    host.power_on_after_its_reboot()
+    host.await_reboot()
     assert updates(fleet, host, 1)["result"] == "Succeeded" and has_it(fleet, host)
     until(lambda: "DrainNode" in dict(fleet.events()))
 

@@ -218,7 +218,7 @@ def test_a_rebooted_worker_gets_its_pods_back_only_once_their_network_is_there(r
     host.write("/etc/systemd/system/late.service", unit)
     host.sh("systemctl enable late")
     fleet.annotate(host.name, f"{names.REBOOT}=")
-    host.power_on_after_its_reboot()
+    host.await_reboot()
     fleet.reach(host.name, "Rebooting", "cannot reach a Pod on another Node")
     assert fleet.node(host.name)["spec"]["unschedulable"]
     host.sh(f"systemctl disable late; iptables -D {wall}")

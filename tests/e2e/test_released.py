@@ -121,7 +121,7 @@ def test_a_fleet_in_the_middle_of_its_work_is_taken_over_with_the_old_rights(mak
 
     fleet.kubectl("delete", "pdb", "web-budget")
     fleet.annotate(draining.name, f"{names.REBOOT}=")
-    draining.power_on_after_its_reboot()
+    draining.await_reboot()
     fleet.reach(draining.name, "Ready")
     assert ready_pods(fleet, "web")
     fleet.delete(idle.name)

@@ -59,7 +59,7 @@ def test_a_reboot_goes_ahead_under_a_stopped_kubelet_and_its_way_out_is_used_up(
     until(lambda: ready_pods(fleet, "web"), 120)
     host.sh("systemctl stop kubelet")
     fleet.annotate(host.name, f"{names.REBOOT}=", f"{names.ABANDON_HOST}=true")
-    host.power_on_after_its_reboot()
+    host.await_reboot()
     status = fleet.reach(host.name, "Ready")
     assert ready_pods(fleet, "web") and not status["host"].get("problem")
     assert names.ABANDON_HOST not in fleet.get(host.name)["metadata"]["annotations"]
@@ -74,7 +74,7 @@ def test_a_surge_keeps_a_single_replica_ready_through_a_reboot_of_the_fleet(real
     with lowest_ready(fleet, "web") as lowest:
         real.cli("reboot", "--all", "-n", fleet.name, "--no-wait")
         for host in fleet.hosts:
-            host.power_on_after_its_reboot()
+            host.await_reboot()
         real.cli("status", "-n", fleet.name, "--wait", "--timeout=120")
     assert (lowest(), real.get("deployment", "web", fleet.name)["spec"]["replicas"]) == (1, 1)
 
@@ -97,7 +97,7 @@ def test_a_reboot_waits_for_dpkg_before_it_drains(real, fleet):
         fleet.annotate(host.name, f"{names.REBOOT}=")
         until(lambda: f"waits for dpkg (PID {pid})" in fleet.status(host.name)["message"])
         assert not fleet.node(host.name)["spec"].get("unschedulable")
-    host.power_on_after_its_reboot()
+    host.await_reboot()
     real.cli("status", "-n", fleet.name, "--wait", "--timeout=120")
 
 

@@ -102,8 +102,8 @@ async def test_official_files_are_fetched_for_the_hosts_architecture(store, mirr
     assert [(each.component, each.version) for each in artifacts] == [
         ("kubelet", KUBERNETES),
         ("kubeadm", KUBERNETES),
-        ("runc", "v1.4.5"),
-        ("containerd", "v2.3.9"),
+        ("runc", "v1.4.4"),
+        ("containerd", "v2.3.7"),
         ("cni", "v1.9.1"),
     ]
     assert artifacts[2].path.read_bytes() == program(arch, "runc")
@@ -111,7 +111,7 @@ async def test_official_files_are_fetched_for_the_hosts_architecture(store, mirr
 
 async def test_a_host_with_an_old_glibc_gets_the_static_containerd(store, mirror):
     static = archive(containerd_members(folder="./bin/"))
-    mirror.publish("containerd-static", "v2.3.9", "amd64", static)
+    mirror.publish("containerd-static", "v2.3.7", "amd64", static)
     wanted = replace(official(mirror), static_containerd=True)
     (containerd,) = await store.fetch(wanted, [Component.CONTAINERD])
     assert containerd.path.read_bytes() == static
@@ -251,7 +251,7 @@ async def test_an_unreachable_server_is_one_finding_for_all_files(store, mirror,
     wanted = official(mirror, base=f"http://bke:s3cret@{refusing_address}")
     reason, message = await failure(store, wanted, list(Component))
     assert reason is Reason.ARTIFACT_UNAVAILABLE
-    assert message.startswith("kubelet, kubeadm, runc.amd64, containerd-2.3.9")
+    assert message.startswith("kubelet, kubeadm, runc.amd64, containerd-2.3.7")
     assert message.count(f"http://{refusing_address} cannot be reached (Connection refused)") == 1
     assert "s3cret" not in message
 

@@ -87,7 +87,7 @@ async def test_a_bundle_serves_both_architectures_and_several_versions(mirror, t
 
 
 async def test_a_corrupt_download_fails_the_command_and_leaves_no_file(mirror, tmp_path):
-    mirror.content["/runc/v1.4.5/runc.arm64"] = b"<html>Blocked</html>"
+    mirror.content["/runc/v1.4.4/runc.arm64"] = b"<html>Blocked</html>"
     code, output = await run_bundle(
         mirror, tmp_path, "--kubernetes-version", KUBERNETES, "--arch=arm64"
     )
@@ -108,9 +108,9 @@ async def test_https_needs_a_trusted_certificate_all_the_way(mirror, certificate
         assert "not trusted" in output and "SSL_CERT_FILE" in output
 
         monkeypatch.setenv("SSL_CERT_FILE", str(certificate))
-        secure.content["/runc/v1.4.5/runc.arm64"] = to_plain_http
+        secure.content["/runc/v1.4.4/runc.arm64"] = to_plain_http
         _, output = await run_bundle(secure, *arguments)
-    assert "Added runc v1.4.5 for amd64" in output
+    assert "Added runc v1.4.4 for amd64" in output
     assert f"runc.arm64: {secure.url} redirects from HTTPS to plain HTTP" in output
 
 

@@ -34,7 +34,7 @@ async def test_kubernetes_comes_from_the_official_downloads(mirror, tmp_path):
 
 
 async def test_containerd_does_too(mirror, tmp_path):
-    await asyncio.to_thread(upstream.containerd, "v2.3.9", tmp_path, SILENT)
+    await asyncio.to_thread(upstream.containerd, "v2.3.7", tmp_path, SILENT)
     assert contents(tmp_path) == dict(containerd_members(folder="")[:3])
 
 

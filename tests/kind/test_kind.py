@@ -78,7 +78,7 @@ def test_helm_joins_two_hosts_and_reboots_and_removes_one_with_no_failed_request
     before = len(answers())
 
     fleet.annotate(rebooted.name, f"{names.REBOOT}=")
-    rebooted.power_on_after_its_reboot()
+    rebooted.await_reboot()
     fleet.reach(rebooted.name, "Ready")
     until(lambda: len(ready_pods(fleet, "web")) == 2, 120)
     fleet.delete(rebooted.name)

@@ -65,7 +65,8 @@ class Machine:
     def power_on(self) -> None:
         self._host.power_on()
 
-    def power_on_after_its_reboot(self) -> None:
-        """A container host that reboots itself stays off."""
-        until(lambda: not self._host.init, 180, f"{self.name} to reboot")
-        self.reboot()
+    def await_reboot(self) -> None:
+        """Wait until a container host has rebooted itself, once for each call."""
+        mark = self._host.folder / "rebooted"
+        until(mark.exists, 180, f"{self.name} to reboot")
+        mark.unlink()

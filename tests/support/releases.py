@@ -59,8 +59,8 @@ def stock(mirror: Mirror) -> Mirror:
     for arch in ("amd64", "arm64"):
         for name in ("kubelet", "kubeadm"):
             mirror.publish(name, KUBERNETES, arch, program(arch, name))
-        mirror.publish("runc", "v1.4.5", arch, program(arch, "runc"))
-        for version in ("v2.1.1", "v2.3.9"):
+        mirror.publish("runc", "v1.4.4", arch, program(arch, "runc"))
+        for version in ("v2.1.1", "v2.3.7"):
             mirror.publish("containerd", version, arch, archive(containerd_members(arch)))
         for version in ("v1.4.1", "v1.9.1"):
             mirror.publish("cni", version, arch, cni(arch))

@@ -3,7 +3,6 @@
 import asyncio
 import base64
 import functools
-import hmac
 import itertools
 import json
 import random
@@ -81,7 +80,7 @@ class World:
         ):
             self.server.add(obj)
         self.set_version(OLD)
-        self.server.hooks += [self._kubelet, self._sign_token, self.machines.run_our_pods]
+        self.server.hooks += [self._kubelet, self.machines.run_our_pods]
 
     async def start(self, *workers: str) -> "World":
         self._operator = asyncio.create_task(self._operate())
@@ -299,13 +298,6 @@ class World:
         for annotation in _REPORTED:
             if asked.get(annotation) != was.get(annotation):
                 later(self.dice.uniform(0, 2), self._report_asked, name, annotation)
-
-    def _sign_token(self, plural: str, old: Object | None, new: Object | None) -> None:
-        if plural == "secrets" and (token := (new or {}).get("stringData")):
-            digest = hmac.digest(token["token-secret"].encode(), b"head.", "sha256")
-            signature = f"head..{base64.urlsafe_b64encode(digest).decode().rstrip('=')}"
-            data = {f"jws-kubeconfig-{token['token-id']}": signature}
-            self.server.patch("configmaps", Key("kube-public", "cluster-info"), {"data": data})
 
     def _report_asked(self, name: str, annotation: str) -> None:
         if node := self.node(name):

@@ -48,6 +48,8 @@ class Connected:
     """The lifetime that the API server granted, if the token expires."""
     leaves_lasting_token: bool = False
     """Ours expires, but the account still has one that does not. Another Secret may hold it."""
+    provisions: Sequence[str] = ()
+    """What a new worker gets that is particular to this cluster."""
 
 
 async def connect(
@@ -104,7 +106,7 @@ async def connect(
             token, ca_pem = await _account_token(workload)
         if server is None and secret:
             server = _stored_server(secret)
-        server = server or f"https://{found.endpoint}"
+        server = server or f"https://{_reachable(found)}"
         kubeconfig = _kubeconfig(key.name, server, found.ca_pem or ca_pem, token)
         await management.apply(_secret(secret_key, key.name, kubeconfig, token_seconds))
     # Never the version on an existing one: raising it starts an upgrade.
@@ -120,7 +122,15 @@ async def connect(
             await workload.apply(obj)
         found = await read_cluster_info(workload)
     lasting = bool(token_seconds and await workload.get_metadata(SECRETS, WORKLOAD_ACCOUNT))
-    return Connected(found, server, joining.obstacles(found, spec), token_seconds or 0, lasting)
+    provisions = tuple(joining.provisions(joining.target_of(found, spec)))
+    obstacles = joining.obstacles(found, spec)
+    return Connected(found, server, obstacles, token_seconds or 0, lasting, provisions)
+
+
+def _reachable(found: ClusterInfo) -> str:
+    """Return the cluster's endpoint, unless only its own hosts know that name."""
+    is_private = joining.builder(found) == "KubeKey" and found.servers
+    return found.servers[0] if is_private else found.endpoint
 
 
 async def require_installation(management: Client) -> None:

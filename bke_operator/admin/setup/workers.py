@@ -1,10 +1,15 @@
 """Manifests that adopt the workers a cluster already has."""
 
+import re
+
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.api.node import BKENode
 from bke_operator.kube.client import Client
 from bke_operator.kube.resources import BKE_NODES, NODES
+
+# A key with another prefix may be a controller's, which goes on changing it.
+_ADMINS = re.compile(r"[^/]+|topology\.kubernetes\.io/(zone|region)")
 
 
 async def adoption_manifests(
@@ -20,7 +25,7 @@ async def adoption_manifests(
         if not _is_real_worker(node) or name in known_names or ip in known_ips:
             continue
         if ip:
-            manifests.append(_manifest(cluster, name, ip, login))
+            manifests.append(_manifest(cluster, name, ip, login | _own_labels(node)))
         else:
             without_address.append(name)
     return manifests, without_address
@@ -30,6 +35,13 @@ def _is_real_worker(node: Object) -> bool:
     metadata = node["metadata"]
     worker = metadata.get("labels", {}).keys().isdisjoint(names.CONTROL_PLANE_LABELS)
     return worker and names.KWOK_NODE not in metadata.get("annotations", {})
+
+
+def _own_labels(node: Object) -> Object:
+    """Carry over the labels that an admin has given a Node, so that profiles can select by them."""
+    labels = sorted(node["metadata"].get("labels", {}).items())
+    own = [{"key": key, "value": value} for key, value in labels if _ADMINS.fullmatch(key)]
+    return {"labels": own} if own else {}
 
 
 def _ipv4(node: Object) -> str:

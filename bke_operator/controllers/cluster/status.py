@@ -88,6 +88,7 @@ def derive(
         state = next((each for each in _PRECEDENCE if each in shown), ClusterState.READY)
         endpoint = urlsplit(f"//{workload.target(cluster.spec).endpoint}")
         fields["control_plane_endpoint"] = Endpoint(host=endpoint.hostname, port=endpoint.port)
+        fields["api_servers"] = workload.info.servers
         fields["kubernetes_version"] = workload.info.version
     else:
         can_join = condition("WorkersCanJoin", False, connection.reason, connection.problem)

@@ -59,7 +59,7 @@ async def _adopt(attempt: Attempt, host: Host, facts: Facts, node: Node) -> Outc
 
 async def _pin_name(attempt: Attempt, facts: Facts) -> Node | None:
     """Pin the Node's name, which comes before any change. Returns the Node that has it."""
-    seen, name = attempt.seen, facts.node_name
+    seen, name, target = attempt.seen, facts.node_name, attempt.workload.target(attempt.spec)
     pins = {names.PIN_CLUSTER: attempt.workload.info.uid, names.PIN_NODE: name}
     pins |= {names.PIN_ADOPTED: "true"} if seen.node.spec.adopt else {}
 
@@ -74,6 +74,7 @@ async def _pin_name(attempt: Attempt, facts: Facts) -> Node | None:
             login=probing.login(seen),
             in_order=fresh,
             machine=facts.machine,
+            api_servers=target.servers if fresh and target.proxy else (),
         )
         joined = seen.provisioner.instant and not node
         return seen.metadata.added_to(

@@ -1,17 +1,19 @@
-"""Logging in to a worker's host to see how it is. It only drops the files of finished rollouts."""
+"""Logging in to a worker's host to see how it is.
+
+It changes only what disturbs nothing: the files of finished rollouts, and the list of API servers.
+"""
 
 from dataclasses import replace
-from functools import partial
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Record
 from bke_operator.api.states import Event, Reason
 from bke_operator.api.upkeep import Patches
 from bke_operator.controllers.engine.attempt import Attempt, Outcome
-from bke_operator.controllers.steps.host import examine
+from bke_operator.controllers.steps.host import drop_previous_files, examine
 from bke_operator.controllers.steps.packages import counted
 from bke_operator.controllers.worker import probing
-from bke_operator.provisioners.host import Host
+from bke_operator.provisioners.host import Facts, Host
 
 _UNTRIED = "Its BMC is tried once its host can be read."
 
@@ -25,8 +27,9 @@ async def probe(attempt: Attempt) -> Outcome:
         more = {"upkeep": upkeep, "power_problem": _UNTRIED if seen.bmc else ""}
     try:
         async with attempt.host() as host:
-            await _drop_previous_files(attempt, host)
+            await drop_previous_files(attempt, host, [] if seen.blocker else probing.expired(seen))
             facts = await host.inspect()
+            await _follow_servers(attempt, host, facts)
             found, lost = await examine(attempt, host, facts), facts.health.lost
             if serves and not lost:
                 more["patches"] = await _survey(attempt, host)
@@ -49,17 +52,15 @@ async def probe(attempt: Attempt) -> Outcome:
     return Outcome([(Event.RETRIED, said)], host=found)
 
 
-async def _drop_previous_files(attempt: Attempt, host: Host) -> None:
-    for over in [] if attempt.seen.blocker else probing.expired(attempt.seen):
+async def _follow_servers(attempt: Attempt, host: Host, facts: Facts) -> None:
+    target, has = attempt.workload.target(attempt.spec), facts.api_servers
+    if attempt.seen.blocker or not target.servers:
+        return
+    if has is not None and set(has) != set(target.servers):
         attempt.handle.require_lead()
-        try:
-            await host.end_change(keep=True)
-        except Failure as failure:
-            if failure.reason is not Reason.NOT_OURS:  # as it is once it has been reinstalled
-                raise
-        await attempt.handle.change(
-            partial(Record.with_probation, purpose=over.purpose, probation=None)
-        )
+        await host.use_servers(target.servers)
+    given = target.servers if target.proxy or has is not None else ()
+    await attempt.handle.change(lambda old: old.with_host(api_servers=given))
 
 
 async def _survey(attempt: Attempt, host: Host) -> Patches | None:

@@ -6,7 +6,6 @@ change fails here, or is seen to do harm anywhere.
 
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Purpose, Record, Result
@@ -15,7 +14,13 @@ from bke_operator.api.versions import is_same_release
 from bke_operator.controllers.engine.operation import Again, Conclusion, step
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import kubelet, login, waiting, workloads
-from bke_operator.controllers.steps.host import await_idle_host, examine, facts, fresh_facts
+from bke_operator.controllers.steps.host import (
+    await_idle_host,
+    drop_previous_files,
+    examine,
+    facts,
+    fresh_facts,
+)
 from bke_operator.controllers.steps.reboot import is_before_reboot
 from bke_operator.controllers.steps.taking_out import drain
 from bke_operator.controllers.worker import asked, probing
@@ -41,18 +46,11 @@ async def stage_files(work: Work) -> Conclusion | None:
         return declined
     is_upgrade = work.operation.purpose is Purpose.UPGRADE
     work.announce(f"Upgrading to {changes.kubelet}." if is_upgrade else f"Updating {changes}.")
-    await _drop_previous_files(work)
+    # Or a rollback of this change could bring back the files from before an earlier one.
+    earlier = [each for each in work.handle.record.probations if each.before]
+    await drop_previous_files(work.attempt, await work.host(), earlier)
     await work.once(_staged)
     return None
-
-
-async def _drop_previous_files(work: Work) -> None:
-    """Keep an earlier change for good, so that no rollback of this one can bring its files back."""
-    for earlier in [each for each in work.handle.record.probations if each.before]:
-        await (await work.host()).end_change(keep=True)
-        await work.handle.change(
-            partial(Record.with_probation, purpose=earlier.purpose, probation=None)
-        )
 
 
 async def needs_drain(work: Work) -> bool:

@@ -1,10 +1,13 @@
 """Reading a worker's host, and seeing that it works."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 from bke_operator.api.checks import OWNERSHIP, require_none_blocks
 from bke_operator.api.errors import Failure
+from bke_operator.api.record import Probation, Record
 from bke_operator.api.states import Reason
 from bke_operator.api.upkeep import HostStatus
 from bke_operator.controllers.engine.attempt import Attempt
@@ -78,3 +81,17 @@ async def examine(attempt: Attempt, host: Host, found: Facts) -> HostStatus:
         noted["machine"] = found.machine
     await attempt.handle.change(lambda old: old.with_host(**noted))
     return probing.described(replace(seen, now=attempt.handle.now()), changes)
+
+
+async def drop_previous_files(attempt: Attempt, host: Host, changes: Sequence[Probation]) -> None:
+    """Keep these changes for good."""
+    for over in changes:
+        attempt.handle.require_lead()
+        try:
+            await host.end_change(keep=True)
+        except Failure as failure:
+            if failure.reason is not Reason.NOT_OURS:  # as it is once it has been reinstalled
+                raise
+        await attempt.handle.change(
+            partial(Record.with_probation, purpose=over.purpose, probation=None)
+        )

@@ -14,6 +14,7 @@ from bke_operator.controllers.worker import asked
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.provisioners.host import Changes, Facts, Host, Needs
 from bke_operator.wording import few
+from bke_operator.workload.joining import api_proxy
 
 TROUBLE_SECONDS = 120  # between probes of a host that is down or out of reach
 _CORRECTIONS, _DRIFT_MEMORY_SECONDS = 3, 86400
@@ -47,9 +48,19 @@ def next_probe(seen: Observation) -> float | None:
         return None  # nothing happens to a fake host
     if expired(seen) and not (troubled or seen.blocker):
         return 0
+    if _lacks_a_server(seen) and not ((last and last.failure) or seen.blocker):
+        return 0
     if troubled:
         return max(0, TROUBLE_SECONDS - (seen.now - checked).total_seconds())
     return max(0, _next_check(seen, checked) - seen.now.timestamp())
+
+
+def _lacks_a_server(seen: Observation) -> bool:
+    """Tell a new master. One that has gone can wait, since a host's proxy passes over it."""
+    known = seen.node.record.host.api_servers
+    if not (seen.info and seen.cluster) or set(seen.info.servers).issubset(known):
+        return False
+    return seen.node.is_managed and bool(known or api_proxy(seen.info, seen.cluster.spec))
 
 
 def _next_check(seen: Observation, checked: datetime) -> float:
@@ -71,6 +82,8 @@ def differences(seen: Observation, host: Host, facts: Facts) -> Changes:
     if not seen.node.is_managed or facts.health.lost:
         return Changes(facts)
     changes = host.diff(facts)
+    if not asked.is_requested(seen, Purpose.UPDATE):
+        changes = changes.without_optional()
     if not (returned := _keeps_returning(seen, changes)):
         return changes
     obstacle = (

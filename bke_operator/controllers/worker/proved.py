@@ -24,7 +24,7 @@ _LARGEST = 128 << 10
 _SETTINGS = ("clusterConfig", "cluster")
 _VERSION = (*_SETTINGS, "kubernetesVersion")
 _PARTS = (
-    *((name,) for name in ("containerd", "proxy", "registries")),
+    *((name,) for name in ("containerd", "proxy", "registries", "hostAliases")),
     *(("artifacts", name) for name in ("runcVersion", "cniVersion")),
     *((*_SETTINGS, n) for n in ("containerRuntime", "containerdVersion", "imageRepo", "kubelet")),
 )

@@ -27,7 +27,7 @@ from bke_operator.provisioners.ssh.settings.direct import FLAGS_FILE, KUBELET_CO
 from bke_operator.provisioners.ssh.transport.shell import assignments
 
 SCRIPTS = "watch busy undo previous services"
-_UPDATE = "kernel stage hook packages profile takeover update"
+_UPDATE = "kernel stage hook packages profile takeover access update"
 _RESTARTING_SECONDS = (0.5, 1, 2, 4)  # in which sshd may be about to listen again
 
 
@@ -82,6 +82,7 @@ class Worker:
             f"{SCRIPTS} {_UPDATE}",
             shlex.join(["update", *dict.fromkeys(paths)]),
             before=assignments(services=" ".join(services), stages=stages(transfers), guard=guard)
+            + assignments(modules=" ".join(self.plan.target.modules))
             + packages.SPARED
             + function("change_host", calls)
             + function("import_images", map(Transfer.install, images)),

@@ -20,7 +20,7 @@ from bke_operator.provisioners.packages import Patch
 from bke_operator.provisioners.plan import Plan, Script
 from bke_operator.provisioners.ssh import drift, installation, packages, pause, settings
 from bke_operator.provisioners.ssh.changes import SCRIPTS, Worker, confirm
-from bke_operator.provisioners.ssh.drift import profiles
+from bke_operator.provisioners.ssh.drift import access, profiles
 from bke_operator.provisioners.ssh.files.delivery import Delivery
 from bke_operator.provisioners.ssh.files.distributor import Distributor, for_a_join
 from bke_operator.provisioners.ssh.files.staging import Transfer, stages
@@ -29,9 +29,12 @@ from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.runner import READ_SECONDS, Runner, function, writing
 from bke_operator.provisioners.ssh.runtime import full_name
 from bke_operator.provisioners.ssh.settings import containerd, direct
+from bke_operator.provisioners.ssh.settings.kubeadm import DISCOVERY_FILE
 from bke_operator.provisioners.ssh.transport.shell import assignments, source
 
-_INSPECTION = "inspection kernel watch busy runtime installed takeover hook packages held health"
+_INSPECTION = (
+    "inspection kernel watch busy runtime installed takeover access hook packages held health"
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,11 +64,12 @@ class RealHost:
 
     async def inspect(self) -> Facts:
         plan = self._plan
-        endpoints = (urlsplit(f"//{endpoint}") for endpoint in plan.target.endpoints)
+        endpoints = (urlsplit(f"//{endpoint}") for endpoint in checks.ways_in(plan))
         values = assignments(
             tools=" ".join(checks.tools_for(plan)),
             folders=" ".join(settings.data_folders(plan)),
             endpoints=" ".join(f"{each.hostname}/{each.port}" for each in endpoints),
+            modules=" ".join(plan.target.modules),
             adopt="yes" if plan.node.spec.adopt else "",
             manage="yes" if plan.node.spec.manage else "",
             joined="yes" if plan.node.record.joined else "",
@@ -109,6 +113,7 @@ class RealHost:
                 pod_network=redaction.cleaned(state.pod_network, self._run.secrets),
             ),
             power.identity(facts.product_uuid or facts.machine_id, facts.macs),
+            access.servers_in(installed),
             system=facts,
             installed=installed,
         )
@@ -147,7 +152,9 @@ class RealHost:
                 await self._run.do("clear the last attempt", "leave", installation.CLEARING)
             await self._mark(delivery, transfers)
             await report(StepName.INSTALL)
-            done = await self._run.do("install", "watch kernel pause stage install", before=script)
+            done = await self._run.do(
+                "install", "watch kernel pause stage access install", before=script
+            )
             delivery.offer()
         except Failure as failure:
             if failure.reason is Reason.INSTALL_FAILED and not system.joined:
@@ -164,8 +171,14 @@ class RealHost:
         name, system = facts.node_name, _real(facts).system
         plan = await self._filled_in(name)
         if isinstance(given := await credentials(), Token):
-            config = settings.join_configuration(plan, system, name, given)
-            script, values = "join", assignments(config=config)
+            script = "join"
+            values = assignments(
+                config=settings.join_configuration(plan, system, name),
+                kubeconfig=direct.kubeconfig(plan, f"{given.id}.{given.secret}"),
+                discovery=DISCOVERY_FILE,
+                client_ca=plan.target.client_ca,
+                ca=plan.target.ca_pem,
+            )
         else:
             files = function("write_files", writing("put", direct.files(plan, system, name, given)))
             script, values = "direct", assignments(hosts_line=direct.hosts_line(plan)) + files
@@ -255,8 +268,12 @@ class RealHost:
         call = "end_change" if keep else "roll_back"
         await self._run.do("end the change" if keep else "roll back", SCRIPTS, call)
 
+    async def use_servers(self, servers: Sequence[str]) -> None:
+        (call,) = writing("write_file", {access.SERVERS: access.servers_file(servers)})
+        await self._run.do("list the API servers", "", f"require_ours; {call}")
+
     async def restart_services(self) -> None:
-        await self._run.do("restart the services", SCRIPTS, "restart_containerd; restart_kubelet")
+        await self._run.do("restart the services", SCRIPTS, "restart_services")
 
     async def reboot(self) -> None:
         done = await self._run.do("reboot", SCRIPTS, "reboot_soon", reason=Reason.REBOOT_FAILED)

@@ -9,7 +9,7 @@ from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component
 from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.ssh import drift, settings
-from bke_operator.provisioners.ssh.drift import kubelet
+from bke_operator.provisioners.ssh.drift import access, kubelet
 from bke_operator.provisioners.ssh.drift.configuration import registries, rewrite
 from bke_operator.provisioners.ssh.drift.installed import REPLACED, WRITTEN
 from bke_operator.provisioners.ssh.files.staging import Transfer, stages
@@ -32,7 +32,8 @@ def script(
     transfers: Sequence[Transfer],
 ) -> str:
     """Return the variables and functions that install.sh expects."""
-    ours = settings.files(plan, system, runtime)
+    ways, opening = access.for_join(plan)
+    ours = settings.files(plan, system, runtime) | ways
     files, placing = dict(ours), []
     if has.files:
         files[CONFIG] = ("600", rewrite(plan, system, has, runtime).text)
@@ -45,7 +46,9 @@ def script(
     placing += [each.install() for each in transfers if each not in images]
     placing += writing("write_file", files)
     placing += writing("put", {WRITTEN + path: ("600", text) for path, (_, text) in ours.items()})
+    placing += opening
     values = assignments(
+        modules=" ".join(plan.target.modules),
         stages=stages(transfers),
         keep_swap="yes" if settings.tolerates_swap(plan) else "",
         pause_image=full_name(settings.pause_image(plan)),

@@ -3,7 +3,7 @@
 import json
 import ssl
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,16 @@ from bke_operator.api.errors import Error
 from bke_operator.sandbox.controlplane import bke, kubeadm, pki
 from bke_operator.sandbox.controlplane.flags import API_SERVICE_ADDRESS, Flags
 from bke_operator.sandbox.local.commands import tool
-from bke_operator.sandbox.local.network import LOOPBACK, Network
+from bke_operator.sandbox.local.network import BRIDGE, LOOPBACK, OTHER_MASTER, Network
 from bke_operator.sandbox.local.processes import Daemon
 from bke_operator.sandbox.settings import Settings
 from bke_operator.sandbox.supply import programs
 from bke_operator.sandbox.supply.cache import Cache
+from bke_operator.workload.joining import KUBEKEY_NAME
 
 NAMES = ("main", "second")
 PORTS_EACH = 5
+OTHER_SERVER = "other-apiserver"
 
 
 @dataclass(frozen=True)
@@ -49,6 +51,15 @@ class Cluster:
     def endpoint(self) -> str:
         return f"{self.network.address}:{self._flags.api_port}"
 
+    @property
+    def first_master(self) -> str:
+        """The endpoint that workers and the operator are told of.
+
+        Of two, it is the one that the sandbox's other programs do not use, and that may be stopped.
+        """
+        address = OTHER_MASTER if self.settings.two_api_servers else self.network.address
+        return f"{address}:{self._flags.api_port}"
+
     def create(self, cache: Cache) -> None:
         """Start the control plane and return once Pods can be created and hosts can join."""
         self.folder.mkdir()
@@ -69,13 +80,25 @@ class Cluster:
 
     def upgrade(self) -> None:
         """Restart on the sandbox's current release, keeping the data."""
-        for program in ("kube-scheduler", "kube-controller-manager", "kube-apiserver"):
+        for program in (
+            "kube-scheduler",
+            "kube-controller-manager",
+            "kube-apiserver",
+            OTHER_SERVER,
+        ):
             self.daemon(program).stop(kill=True)
         self._start_kubernetes()
 
     def start_apiserver(self) -> None:
         self._start("kube-apiserver", self._flags.apiserver())
         self.daemon("kube-apiserver").wait_until(lambda: self._answers("/readyz"))
+
+    def start_other_apiserver(self) -> None:
+        """Start a second API server for the same etcd, at an address of its own."""
+        flags, daemon = replace(self._flags, address=OTHER_MASTER), self.daemon(OTHER_SERVER)
+        self.network.run(["ip", "address", "replace", f"{OTHER_MASTER}/24", "dev", BRIDGE])
+        self.network.start(daemon, [self.network.layout.bin / "kube-apiserver", *flags.apiserver()])
+        daemon.wait_until(lambda: self._answers("/readyz", OTHER_MASTER))
 
     def stop_apiserver(self) -> None:
         self.daemon("kube-apiserver").stop(kill=True)  # asked nicely, it waits for every watch
@@ -107,7 +130,7 @@ class Cluster:
         """A kubeconfig with no more rights than the ServiceAccount has."""
         token = self.kubectl("create", "token", name, f"-n={namespace}", "--duration=8760h")
         path = self.folder / f"{name}.conf"
-        self._write_kubeconfig(path, {"token": token.strip()})
+        self._write_kubeconfig(path, {"token": token.strip()}, self.first_master)
         return path
 
     @property
@@ -119,6 +142,8 @@ class Cluster:
 
     def _start_kubernetes(self) -> None:
         self.start_apiserver()
+        if self.settings.two_api_servers:
+            self.start_other_apiserver()
         self._start("kube-controller-manager", self._flags.controller_manager())
         self._start("kube-scheduler", self._flags.scheduler())
         if self.settings.bke:
@@ -126,7 +151,7 @@ class Cluster:
                 lambda items: self.submit("apply", objects=items), self._answers, self.settings
             )
         else:
-            kubeadm.publish(self.network, self.kubeconfig, self.endpoint, self.settings)
+            kubeadm.publish(self.network, self.kubeconfig, self.first_master, self.settings)
 
     def _show_scheduler(self) -> None:
         """kubeadm's has a Pod, and `explain-resize` reads its gates there. This one never runs."""
@@ -146,17 +171,21 @@ class Cluster:
     def _start(self, program: str, flags: list[str]) -> None:
         self.network.start(self.daemon(program), [self.network.layout.bin / program, *flags])
 
-    def _answers(self, path: str) -> bool:
+    def _answers(self, path: str, address: str = "") -> bool:
         tls = ssl.create_default_context(cafile=self.folder / "ca.crt")
         tls.load_cert_chain(self.folder / "admin.crt", self.folder / "admin.key")
-        return self.network.get(self.network.address, self._flags.api_port, path, tls) is not None
+        return (
+            self.network.get(address or self.network.address, self._flags.api_port, path, tls)
+            is not None
+        )
 
     def _write_credentials(self) -> None:
         authority, front_proxy = map(pki.Pair.authority, ("kubernetes", "front-proxy-ca"))
         hosts = (
             *(self.network.address, API_SERVICE_ADDRESS, "localhost", "kubernetes"),
             *("kubernetes.default", "kubernetes.default.svc"),
-            "kubernetes.default.svc.cluster.local",
+            *("kubernetes.default.svc.cluster.local", OTHER_MASTER),
+            *([LOOPBACK, KUBEKEY_NAME] if self.settings.flavor != "kubeadm" else []),
         )
         pairs = {
             "ca": authority,
@@ -169,8 +198,8 @@ class Cluster:
         for name, pair in pairs.items():
             pair.save(self.folder / name)
         pki.write_private(self.folder / "service-accounts.key", pki.key_pem(pki.new_key()))
-        self._write_kubeconfig(self.kubeconfig, pairs["admin"].credentials())
+        self._write_kubeconfig(self.kubeconfig, pairs["admin"].credentials(), self.endpoint)
 
-    def _write_kubeconfig(self, path: Path, user: dict[str, str]) -> None:
+    def _write_kubeconfig(self, path: Path, user: dict[str, str], endpoint: str) -> None:
         authority = (self.folder / "ca.crt").read_bytes()
-        pki.write_kubeconfig(path, f"https://{self.endpoint}", authority, user)
+        pki.write_kubeconfig(path, f"https://{endpoint}", authority, user)

@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from bke_operator.sandbox.controlplane import flavors
 from bke_operator.sandbox.controlplane.flags import POD_SUBNET, SERVICE_SUBNET
 from bke_operator.sandbox.local.network import GATEWAY, Network
 from bke_operator.sandbox.settings import Settings
@@ -20,9 +21,9 @@ def publish(network: Network, kubeconfig: Path, endpoint: str, settings: Setting
     def run(*argv: str, stdin: str = "") -> None:
         network.run(argv, stdin=stdin, kubeconfig=kubeconfig)
 
-    token_id = secrets.token_hex(3)
+    token_id, published = secrets.token_hex(3), flavors.published(endpoint, settings)
     config = kubeconfig.with_name("kubeadm.yaml")
-    config.write_text(yaml.safe_dump_all(_configuration(endpoint, settings, token_id)))
+    config.write_text(yaml.safe_dump_all(_configuration(published, settings, token_id)))
     options = (f"--config={config}", f"--kubeconfig={kubeconfig}")
 
     # Before 1.34 the upload ends by annotating the control plane's Node, and this one has none.
@@ -38,6 +39,21 @@ def publish(network: Network, kubeconfig: Path, endpoint: str, settings: Setting
     # The phase always makes a token. Without it, any token in the cluster is the operator's.
     run("kubeadm", "init", "phase", "bootstrap-token", "--skip-token-print", *options)
     run("kubeadm", "token", "delete", token_id, f"--kubeconfig={kubeconfig}")
+
+    if settings.has_kube_proxy or settings.two_api_servers:
+        # kubeadm has copied the address from our kubeconfig.
+        (cluster,) = yaml.safe_load(kubeconfig.read_text())["clusters"]
+        cluster = {"name": "", "cluster": cluster["cluster"] | {"server": f"https://{published}"}}
+        text = yaml.safe_dump({"apiVersion": "v1", "kind": "Config", "clusters": [cluster]})
+        patch = json.dumps({"data": {"kubeconfig": text}})
+        run("kubectl", "patch", "configmap", "cluster-info", "-n=kube-public", f"--patch={patch}")
+    if settings.has_kube_proxy:
+        items = {
+            "apiVersion": "v1",
+            "kind": "List",
+            "items": flavors.kube_proxy(endpoint, settings),
+        }
+        run("kubectl", "apply", "--validate=false", "--filename=-", stdin=json.dumps(items))
 
 
 def _configuration(endpoint: str, settings: Settings, token_id: str) -> list[dict[str, Any]]:
@@ -60,11 +76,13 @@ def _configuration(endpoint: str, settings: Settings, token_id: str) -> list[dic
             "controlPlaneEndpoint": endpoint,
             "encryptionAlgorithm": "ECDSA-P256",
             "networking": {"podSubnet": POD_SUBNET, "serviceSubnet": SERVICE_SUBNET},
+            **flavors.cluster_configuration(settings),
         },
         {
             "apiVersion": "kubelet.config.k8s.io/v1beta1",
             "kind": "KubeletConfiguration",
             "resolvConf": "/etc/resolv.conf",  # not this machine's systemd-resolved
+            **flavors.kubelet_configuration(settings),
             **({"featureGates": settings.gates} if settings.gates else {}),
             **(on_the_shared_kernel() if settings.shared_kernel else {}),
         },

@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,9 +18,10 @@ from bke_operator.sandbox.local.commands import FILES, failure, run, tool
 from bke_operator.sandbox.local.network import BRIDGE, GATEWAY
 from bke_operator.sandbox.local.processes import Process
 from bke_operator.sandbox.supply import programs, systems
-from bke_operator.sandbox.supply.cache import Cache
+from bke_operator.sandbox.supply.cache import Cache, locked
 
 SYSTEMD_HALT = signal.SIGRTMIN + 3
+REBOOT_MARK = "disk/sandbox-reboot"
 
 
 def check_machine(folder: Path) -> None:
@@ -42,11 +44,30 @@ def check_machine(folder: Path) -> None:
 
 @dataclass(frozen=True)
 class ContainerHost(Host):
+    def power_on(self) -> None:
+        with self._switch():
+            super().power_on()
+
     def power_off(self, *, kill: bool = False) -> None:
+        with self._switch():
+            self._stop(kill=kill)
+
+    def finish_reboot(self) -> None:
+        """Boot again if the host has shut down for that, and nobody has switched it since."""
+        with self._switch():
+            if (self.folder / REBOOT_MARK).exists() and not self.init:
+                super().power_on()
+                (self.folder / "rebooted").touch()
+
+    def _switch(self) -> AbstractContextManager[object]:
+        return locked(self.network.layout.live / "run" / f"{self.name}.power")
+
+    def _stop(self, *, kill: bool) -> None:
         if init := self.init:
             init.stop(signal.SIGKILL if kill else SYSTEMD_HALT)
         cgroups.remove(self.network.layout.identity, self.name)
         shutil.rmtree(self.folder / "runc", ignore_errors=True)
+        (self.folder / REBOOT_MARK).unlink(missing_ok=True)
 
     def _make_disk(self, cache: Cache, identity: Files) -> None:
         image = systems.container_root(cache)
@@ -64,7 +85,7 @@ class ContainerHost(Host):
         (self.folder / "config.json").write_text(json.dumps(config, indent=2))
 
     def _start(self) -> None:
-        self.power_off(kill=True)  # it may have halted itself, which leaves its cgroups
+        self._stop(kill=True)  # it may have halted itself, which leaves its cgroups
         script = ("sh", FILES / "start-container.sh", "./runtime", self.name, self.mac, BRIDGE)
         argv = self.network.enter([tool("unshare", "util-linux"), "--mount", *script])
         with self.console.open("w") as output:  # not a pipe: the host's init would keep it open

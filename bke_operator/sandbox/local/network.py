@@ -17,6 +17,7 @@ from bke_operator.sandbox.settings import Layout
 
 LOOPBACK = "127.0.0.1"
 GATEWAY = "192.168.200.1"
+OTHER_MASTER = "192.168.200.2"
 BRIDGE = "br0"
 CLONE_NEWNET = 0x40000000
 

@@ -48,6 +48,12 @@ def add_release(bundle: Path, cache: Cache, version: str, pause: str = "") -> No
         images.write_archive(path, pause, programs.busybox(cache), images.PAUSE_COMMAND)
 
 
+def add_program(bundle: Path, reference: str, program: Path) -> None:
+    """Add an image that holds only this program."""
+    with _adding(bundle, Component.IMAGE, "1", program.name) as path:
+        images.write_program(path, reference, program)
+
+
 def pause_image(cache: Cache, version: str) -> str:
     """The name under which this release's kubeadm expects it."""
     kubeadm = programs.kubernetes(cache, version) / "kubeadm"

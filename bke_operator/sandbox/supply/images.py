@@ -10,6 +10,7 @@ from typing import Any
 
 from bke_operator.sandbox.local.commands import run
 
+KUBE_PROXY = "sandbox.test/kube-proxy:1"
 BUSYBOX = "sandbox.test/busybox:1"
 # As a Pod's first process, a command ends on SIGTERM only if it handles the signal.
 PAUSE_COMMAND = ("/bin/sh", "-c", "trap 'exit 0' INT TERM; sleep 2147483647 & wait")
@@ -19,6 +20,18 @@ MEDIA = "application/vnd.oci.image"
 def write_archive(path: Path, reference: str, busybox: Path, command: Sequence[str]) -> None:
     layer = busybox_layer(busybox, applets(busybox))
     write_image(path, reference, [layer], {"Cmd": command, "Env": ["PATH=/bin"]})
+
+
+def write_program(path: Path, reference: str, program: Path) -> None:
+    """Write an image with one program at its top. Its Pod mounts the host's /usr for the rest."""
+    buffer = io.BytesIO()
+    with tarfile.open(fileobj=buffer, mode="w") as layer:
+        _add_files(layer, {program.name: program.read_bytes()}, 0o755)
+        for name in ("bin", "sbin", "lib", "lib64"):
+            link = tarfile.TarInfo(name)
+            link.type, link.linkname = tarfile.SYMTYPE, f"usr/{name}"
+            layer.addfile(link)
+    write_image(path, reference, [buffer.getvalue()], {"Env": ["PATH=/usr/sbin:/usr/bin"]})
 
 
 def write_image(

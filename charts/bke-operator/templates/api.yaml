@@ -435,6 +435,28 @@ spec:
                   port:
                     type: integer
                     description: Its port. Default 6443.
+              hostAliases:
+                type: array
+                description: Names that no DNS server knows, for each host's /etc/hosts. If the API server's
+                  name is given a loopback address, each worker gets a proxy for the API servers there.
+                maxItems: 100
+                items:
+                  type: object
+                  description: A line for /etc/hosts.
+                  required:
+                  - ip
+                  - hostnames
+                  properties:
+                    ip:
+                      type: string
+                      description: The address.
+                    hostnames:
+                      type: array
+                      description: The names that stand for it.
+                      minItems: 1
+                      maxItems: 32
+                      items:
+                        type: string
               pause:
                 type: boolean
                 description: Hold all work on this cluster's nodes.
@@ -456,7 +478,7 @@ spec:
                           A suffix is part of file names.
                       containerdVersion:
                         type: string
-                        description: The version of containerd for new workers. Default v2.3.9; from httpRepo
+                        description: The version of containerd for new workers. Default v2.3.7; from httpRepo
                           v2.1.1, and from a bundle its newest.
                       containerRuntime:
                         type: object
@@ -626,8 +648,7 @@ spec:
                         x-kubernetes-preserve-unknown-fields: true
                       loadBalanceType:
                         type: string
-                        description: 'BKE''s nginx-proxy is not supported: with nginx, no worker joins
-                          directly.'
+                        description: With nginx, each worker gets a proxy for the API servers on 127.0.0.1:6443.
                     x-kubernetes-preserve-unknown-fields: true
                 x-kubernetes-preserve-unknown-fields: true
               joinMethod:
@@ -1192,6 +1213,12 @@ spec:
                   port:
                     type: integer
                     description: Its port. Default 6443.
+              apiServers:
+                type: array
+                description: The address of each API server. The operator turns to another when one does
+                  not answer.
+                items:
+                  type: string
               workers:
                 type: object
                 description: How many workers are in each state.

@@ -32,8 +32,8 @@ def test_the_source_is_the_named_one_else_the_bundle_else_http_repo(want, has_bu
 
 def test_official_files_are_where_their_projects_publish_them():
     kubernetes = "https://dl.k8s.io/release/v1.34.3/bin/linux/arm64"
-    runc = f"{GITHUB}/opencontainers/runc/releases/download/v1.4.5/runc"
-    containerd = f"{GITHUB}/containerd/containerd/releases/download/v2.3.9/containerd-2.3.9-linux"
+    runc = f"{GITHUB}/opencontainers/runc/releases/download/v1.4.4/runc"
+    containerd = f"{GITHUB}/containerd/containerd/releases/download/v2.3.7/containerd-2.3.7-linux"
     cni = f"{GITHUB}/containernetworking/plugins/releases/download/v1.9.1/cni-plugins-linux"
     remotes = [sources.official(wanted(), component) for component in PROGRAMS]
     assert [(*remote.urls, remote.checksum_url) for remote in remotes] == [
@@ -70,7 +70,7 @@ def test_a_prefix_replaces_the_files_folder():
 
 
 @pytest.mark.parametrize(
-    ("given", "used"), [("", "v2.3.9"), ("v0.0.0", "v2.3.9"), ("1.7.28", "v1.7.28")]
+    ("given", "used"), [("", "v2.3.7"), ("v0.0.0", "v2.3.7"), ("1.7.28", "v1.7.28")]
 )
 def test_containerd_has_a_default_version(given, used):
     assert sources.official(wanted(containerdVersion=given), Component.CONTAINERD).version == used

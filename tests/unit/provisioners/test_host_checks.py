@@ -351,7 +351,7 @@ def test_a_kernel_that_kubeadm_refuses_fails_first(server: str, kernel: str, ref
     [
         ("v1.34.3", "v1.7.24", True),
         ("v1.34.3", "v1.7.28", False),
-        ("v1.34.3", "v2.3.9", False),
+        ("v1.34.3", "v2.3.7", False),
         ("v1.35.4", "v2.0.7", True),
         ("v1.37.2", "v1.7.30", True),
         ("v1.30.1", "v1.6.20", False),

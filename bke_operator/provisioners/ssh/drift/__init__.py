@@ -7,6 +7,7 @@ others have added nor what a later release would merely write differently is one
 from bke_operator.provisioners.host import Change
 from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.ssh.drift import (
+    access,
     configuration,
     kubelet,
     profiles,
@@ -52,7 +53,13 @@ def diff(plan: Plan, facts: SystemFacts, has: Installed) -> tuple[Change, ...]:
         *system.kernel(has),
     )
     own = configuration.changes(plan, facts, has, runtime, others)
-    return (*own, *others, *system.pause_image(plan, has, runtime), *profiles.changes(plan, has))
+    return (
+        *own,
+        *others,
+        *access.changes(plan, facts, has),
+        *system.pause_image(plan, has, runtime),
+        *profiles.changes(plan, has),
+    )
 
 
 def missing_records(plan: Plan, facts: SystemFacts, has: Installed) -> dict[str, str]:

@@ -138,7 +138,7 @@ def _merge(plan: Plan, facts: SystemFacts, has: Installed, runtime: Version) -> 
     if runtime.major < 2 and (newer := tables.below(result, "plugins", CRI_RUNTIME)):
         cri = tables.patched(newer, result["plugins"][CRI])
         result = tables.patched(result, {"plugins": {CRI_RUNTIME: None, CRI: cri}})
-    return wanted, result
+    return wanted, containerd.in_its_format(result)
 
 
 def _is_named(plan: Plan, path: KeyPath) -> bool:
@@ -208,6 +208,8 @@ def _is_incidental(path: KeyPath, written: Table, wanted: Table) -> bool:
     """Tell what only this release writes differently. That waits for the next restart."""
     if path[-1] == "enable_selinux":  # the first release set it by what it found
         return "imports" not in written and not tables.leaves(wanted).get(path)
+    if path == ("version",):
+        return {written.get("version"), wanted.get("version")} == {3, 4}
     return path == ("imports",) or path in _moved(written, wanted)
 
 

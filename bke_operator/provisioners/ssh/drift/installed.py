@@ -39,6 +39,7 @@ class Installed:
     had_pause_image: bool = False
     runtime: Runtime = field(default_factory=Runtime)
     foreign: Mapping[str, str] = field(default_factory=dict, repr=False)  # see takeover.sh
+    access: Mapping[str, str] = field(default_factory=dict)  # see access.sh
     held: Mapping[tuple[str, str], str] = field(default_factory=dict, repr=False)  # see held.sh
 
     @classmethod
@@ -60,6 +61,7 @@ class Installed:
             had_pause_image="pause-image" in said["had"],
             runtime=Runtime.parse(output),
             foreign=_decoded(said["foreign"]),
+            access=_decoded(said["access"]),
             held={(kind, name): value for kind, name, value in held},
         )
 

@@ -24,20 +24,26 @@ BASE_TOOLS = """
 """.split()  # noqa: SIM905
 _FAMILIES = {"debian", "ubuntu", "openeuler", "rhel", "centos", "fedora"}
 _RUNTIMES = {"docker", "dockerd", "containerd", "crio"}
-_CLUSTER_INFO = (
-    "the server in ConfigMap kube-public/cluster-info: kubeadm and the kubelet use that one after "
-    "the first contact, whatever spec.controlPlaneEndpoint says"
-)
 
 
 def tools_for(plan: Plan) -> list[str]:
-    """Ours, and those that this release of kubeadm insists on."""
+    """List ours, and those that this release of kubeadm insists on."""
+    ours = BASE_TOOLS + ["bash", "shuf", "systemd-socket-activate"] * bool(plan.target.proxy)
     if plan.target.direct:
-        return [tool for tool in BASE_TOOLS if tool != "losetup"]
+        return [tool for tool in ours if tool != "losetup"]
     kubeadm = Version.parse(settings.kubeadm_version(plan.target, plan.version))
-    tools = [*BASE_TOOLS, "iptables"] if kubeadm < (1, 33, 0) else [*BASE_TOOLS]
+    tools = [*ours, "iptables"] if kubeadm < (1, 33, 0) else ours
     tools += ["conntrack", "nsenter"] if kubeadm < (1, 32, 0) else []
     return tools + (["crictl"] if kubeadm < (1, 31, 0) else [])
+
+
+def ways_in(plan: Plan) -> tuple[str, ...]:
+    """List the addresses of the API servers, of which a host has to reach one."""
+    if plan.target.proxy:
+        return plan.target.servers
+    host, _, port = plan.target.endpoint.rpartition(":")
+    alias = next((each.ip for each in plan.cluster.host_aliases if host in each.hostnames), host)
+    return (f"[{alias}]:{port}" if ":" in alias and alias != host else f"{alias}:{port}",)
 
 
 def findings(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
@@ -99,16 +105,19 @@ def _clock(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
 
 
 def _network(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
-    target, ip = plan.target, plan.node.spec.ip
-    if not facts.api_reachable:
-        seen = f"the host has neither bash nor nc to try {target.endpoint} with"
+    proxy, ip, servers = plan.target.proxy, plan.node.spec.ip, " or ".join(ways_in(plan))
+    if facts.api_reachable is None:
+        seen = f"the host has neither bash nor nc to try {servers} with"
         yield Finding(Check.API_SERVER, seen, "a connection", "kubeadm will tell", blocks=False)
-    for endpoint, reachable in zip(target.endpoints, facts.api_reachable, strict=False):
-        if not reachable:
-            seen = f"the host cannot connect to the API server at {endpoint}"
-            source = _CLUSTER_INFO if endpoint == target.published else "spec.controlPlaneEndpoint"
-            remedy = f"Check its routes, DNS and firewalls, and {source}"
-            yield Finding(Check.API_SERVER, seen, "a connection", remedy)
+    elif not facts.api_reachable:
+        seen = f"the host cannot connect to the API server at {servers}"
+        remedy = "Check its routes, DNS and firewalls"
+        if not proxy:
+            remedy += ", or set the BKECluster's spec.controlPlaneEndpoint or spec.hostAliases"
+        yield Finding(Check.API_SERVER, seen, "a connection", remedy)
+    if proxy and facts.no_socket_proxy:
+        wanted = f"it for the API proxy on {proxy.listen}"
+        yield Finding(Check.TOOLS, "missing: systemd-socket-proxyd", wanted, "Install it")
     if facts.addresses and ip not in facts.addresses:
         remedy = "Use one of them as spec.ip, and spec.sshAddress or spec.bastion for the way to it"
         yield Finding(Check.NODE_IP, f"the host's addresses are {facts.own_addresses}", ip, remedy)
@@ -131,9 +140,9 @@ def _kernel(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
     for feature in facts.lacking_features:
         seen, remedy = f"the kernel lacks {feature}", "Install the kernel's extra modules"
         # Some network plugins do without br_netfilter; containerd cannot do without overlay.
-        yield Finding(
-            Check.KERNEL, seen, "it built in or as a module", remedy, feature == "overlay"
-        )
+        blocks = feature != "br_netfilter"
+        whose = ", for kube-proxy's IPVS mode" if feature in plan.target.modules else ""
+        yield Finding(Check.KERNEL, seen, f"it built in or as a module{whose}", remedy, blocks)
     if facts.sysctl_overrides:
         seen = f"forwarding or bridge filtering is off in {', '.join(facts.sysctl_overrides)}"
         remedy = "Those lines are commented out while the host is a worker"
@@ -195,6 +204,9 @@ def _vacancy(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
     if ports := sorted(facts.listening & {10248, 10250}):
         seen = f"something listens on port {', '.join(map(str, ports))}"
         yield Finding(Check.PORTS, seen, "the kubelet's ports free", "Stop it; `ss -tlp` names it")
+    if (proxy := plan.target.proxy) and int(proxy.listen.rpartition(":")[2]) in facts.listening:
+        seen, wanted = f"something listens on the port of {proxy.listen}", "it for the API proxy"
+        yield Finding(Check.PORTS, seen, wanted, "Stop it; `ss -tlp` names it")
 
 
 def _template(plan: Plan) -> Iterator[Finding]:

@@ -35,7 +35,8 @@ class SystemFacts:
     running: frozenset[str]
     addresses: tuple[str, ...]
     listening: frozenset[int]
-    api_reachable: tuple[bool, ...]  # for each endpoint; empty without a tool to try them with
+    api_reachable: bool | None  # None without a tool to try that with
+    no_socket_proxy: bool
     cgroup_v2: bool
     fail_cgroup_v1: str | None  # that flag of the running kubelet
     fail_swap_on: str | None  # likewise
@@ -139,7 +140,8 @@ class SystemFacts:
             running=frozenset(few("running")),
             addresses=tuple(found["address"]),
             listening=frozenset(int(port, 16) for port in ports),
-            api_reachable=tuple(status == "0" for status in found["api_status"]),
+            api_reachable="0" in found["api_status"] if found["api_status"] else None,
+            no_socket_proxy=bool(one("no_socket_proxy")),
             cgroup_v2=bool(one("cgroup_v2")),
             fail_cgroup_v1=one("fail_cgroup_v1") or None,
             fail_swap_on=one("fail_swap_on") or None,

@@ -11,6 +11,7 @@ from bke_operator.api import names
 from bke_operator.api.checks import Check
 from bke_operator.provisioners.host import HOW_TO_MOVE, Health
 from bke_operator.provisioners.plan import Plan
+from bke_operator.provisioners.ssh.preflight.checks import ways_in
 from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.runtime import Runtime
 
@@ -81,8 +82,10 @@ def _troubles(
             "" if plan.node.pin(names.PIN_ADOPTED) else " An update restores what we installed."
         )
         yield f"No Pod can start: {runtime.obstacle.rstrip('.')}.{remedy}"
-    if not all(facts.api_reachable):
-        yield f"The host cannot connect to the API server at {plan.target.endpoint}."
+    if "api_proxy" in said:
+        yield "The service bke-api-proxy is stopped."
+    if facts.api_reachable is False:
+        yield f"The host cannot connect to the API server at {' or '.join(ways_in(plan))}."
     if facts.owner != plan.owner:
         yield "The host no longer has our marker in /var/lib/bke-operator."
 

@@ -9,6 +9,7 @@ for tool in $tools; do has "$tool" || echo "missing=$tool"; done
 for tool in docker dockerd containerd crio kubelet kubeadm k3s k0s rke2; do
   ! has "$tool" || echo "installed=$tool"
 done
+[ -x /usr/lib/systemd/systemd-socket-proxyd ] || [ -x /lib/systemd/systemd-socket-proxyd ] || echo no_socket_proxy=yes
 ! has zstd || echo zstd=yes
 ! has curl || echo curl=yes
 cat /proc/[0-9]*/comm | grep -xE 'dockerd|containerd|crio|kubelet|kube-apiserver|k3s.*' | each running
@@ -47,6 +48,7 @@ can_load() { [ "$(cat /proc/sys/kernel/modules_disabled)" != 1 ] && modprobe -n 
 # A feature may be built in, so the module matters only where the feature is absent.
 grep -qw overlay /proc/filesystems || can_load overlay || echo lacks=overlay
 [ -d /proc/sys/net/bridge ] || can_load br_netfilter || echo lacks=br_netfilter
+for module in ${modules:-}; do is_loaded "$module" || can_load "$module" || echo "lacks=$module"; done
 grep -lE "$(overriding_sysctls)" /etc/sysctl.conf /etc/sysctl.d/*.conf | each sysctl_override
 
 [ "$(getenforce)" != Enforcing ] || echo selinux=yes
@@ -68,15 +70,18 @@ if [ ! -e "$state/done/joined" ] && has getent && has timeout; then
 fi
 
 set -f
-for endpoint in $endpoints; do # each is HOST/PORT
+for endpoint in $endpoints; do # each is HOST/PORT, and one is enough
   if has bash && has timeout; then
     # shellcheck disable=SC2016
     timeout 10 bash -c 'exec 3<>"/dev/tcp/$0"' "$endpoint"
-    echo "api_status=$?"
   elif has nc; then
     nc -z -w 10 "${endpoint%/*}" "${endpoint##*/}" </dev/null
-    echo "api_status=$?"
+  else
+    break
   fi
+  status=$?
+  echo "api_status=$status"
+  [ "$status" != 0 ] || break
 done
 set +f
 

@@ -30,6 +30,7 @@ health() {
     echo "$unit=$(systemctl show -p SubState "$unit" | cut -d = -f 2)"
     echo "${unit}_said=$(cause_in "$unit")"
   done
+  ! noted restart bke-api-proxy || systemctl -q is-active bke-api-proxy || [ ! -e /etc/bke-operator/api-servers ] || echo api_proxy=dead
   echo "pod_network=$(pod_network_failure)"
   kubelet_keeps_running || echo kubelet_restarts=yes
   grep -qs kubepods /proc/[0-9]*/cgroup || echo idle=yes

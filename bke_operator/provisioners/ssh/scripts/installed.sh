@@ -13,6 +13,7 @@ installed() {
   for unit in containerd kubelet; do
     [ -L "/etc/systemd/system/multi-user.target.wants/$unit.service" ] || echo "disabled $unit"
   done
+  access_state
   kernel_drift
   swap_drift
   noted unit containerd || return 0
@@ -22,7 +23,7 @@ installed() {
 
 installed_files() {
   {
-    notes file | grep -E '^/etc/(containerd/|systemd/system/(containerd|kubelet)\.service($|\.d/..-bke-operator))'
+    notes file | grep -E '^/etc/(containerd/|bke-operator/|systemd/system/(containerd|kubelet|bke-api-proxy)\.service($|\.d/..-bke-operator))'
     echo "$state/inherited.json"
     printf '/var/lib/kubelet/%s\n' kubeadm-flags.env config.yaml
   } | while IFS= read -r file; do

@@ -1,11 +1,13 @@
 # shellcheck shell=sh
-# The real kubeadm join. Its configuration holds the token, and so is never written to a disk.
-: "${bootstrap:?}" "${config:?}"
+# The real kubeadm join. Its kubeconfig holds the token, and so is never written to a disk.
+: "${bootstrap:?}" "${config:?}" "${kubeconfig:?}" "${discovery:?}" "${client_ca?}" "${ca:?}"
 begin_join
 
 file=/run/bke-operator-join.yaml
-trap 'rm -f "$file" "$bootstrap"' EXIT
-(umask 077 && printf '%s' "$config" >"$file")
+trap 'rm -f "$file" "$discovery" "$bootstrap"' EXIT
+(umask 077 && printf '%s' "$config" >"$file" && printf '%s' "$kubeconfig" >"$discovery")
+# One that the admin has put there may hold further CAs.
+[ -z "$client_ca" ] || { [ -e "$client_ca" ] && ! noted file "$client_ca"; } || write_file "$client_ca" 644 "$ca"
 unset HTTP_PROXY HTTPS_PROXY http_proxy https_proxy
 # After a reboot it has been failing for want of a configuration, which must not count.
 kubelet_keeps_running || { systemctl stop kubelet && systemctl reset-failed kubelet; } || true

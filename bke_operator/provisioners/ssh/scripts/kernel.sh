@@ -31,7 +31,9 @@ add_lines() {
 }
 
 set_up_kernel() {
-  add_lines "$modules_file" overlay br_netfilter
+  # shellcheck disable=SC2086
+  add_lines "$modules_file" overlay br_netfilter ${modules:-}
+  for module in ${modules:-}; do modprobe "$module" || true; done
   grep -qw overlay /proc/filesystems || modprobe overlay || true
   [ -d /proc/sys/net/bridge ] || modprobe br_netfilter || true
 
@@ -53,7 +55,7 @@ set_up_kernel() {
 
 # Prints a line for each thing that set_up_kernel would put right.
 kernel_drift() {
-  for module in overlay br_netfilter; do grep -qsxF "$module" "$modules_file" || echo "kernel $modules_file"; done
+  for module in overlay br_netfilter ${modules:-}; do grep -qsxF "$module" "$modules_file" || echo "kernel $modules_file"; done
   grep -qw overlay /proc/filesystems || ! would_load overlay || echo kernel overlay
   [ -d /proc/sys/net/bridge ] || ! would_load br_netfilter || echo kernel br_netfilter
   for name in $sysctls; do

@@ -69,7 +69,7 @@ leave_cluster() {
   wait
   require_no_containers
   for path in /etc/kubernetes/kubelet.conf /etc/kubernetes/bootstrap-kubelet.conf \
-    /etc/kubernetes/kube-proxy.conf /etc/kubernetes/pki/ca.crt /etc/kubernetes/ssl/ca.crt /var/lib/kubelet/pki; do
+    /etc/kubernetes/kube-proxy.conf /etc/kubernetes/pki/ca.crt /var/lib/kubelet/pki; do
     remove_tree "$path"
   done
   rm -f "$state/done/direct" "$state/done/joining"

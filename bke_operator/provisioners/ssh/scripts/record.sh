@@ -138,13 +138,13 @@ keep_edited() {
   done
 }
 
-enable_units() {
-  for unit in containerd kubelet; do
-    link=/etc/systemd/system/multi-user.target.wants/$unit.service
-    will_write "$link"
-    ln -sf "/etc/systemd/system/$unit.service" "$link"
-  done
+enable_unit() {
+  link=/etc/systemd/system/multi-user.target.wants/$1.service
+  will_write "$link"
+  ln -sf "/etc/systemd/system/$1.service" "$link"
 }
+
+enable_units() { for unit in containerd kubelet; do enable_unit "$unit"; done; }
 
 # append_line PATH TEXT: in place, since the file may be a mount, and others edit it too.
 append_line() {

@@ -17,6 +17,16 @@ restart_kubelet() {
 restart_containerd() {
   systemctl reset-failed containerd 2>/dev/null || true
   systemctl restart containerd 2>/dev/null || fail "containerd does not start: $(cause_in containerd)"
+  # It runs on without a plugin that has failed, and only the kubelet would then complain.
+  ! ctr plugins list 2>/dev/null | grep -qE '[. ]cri[. ].* error *$' ||
+    fail "containerd says: $(journalctl -q -o cat -u containerd -n 400 | grep 'failed to load plugin.*cri' |
+      grep -i invalid | tail -n 1 | sed 's/.*msg=//' | cut -c 1-500 | grep . || cause_in containerd)"
+}
+
+restart_services() {
+  ! noted restart bke-api-proxy || systemctl restart bke-api-proxy || true
+  restart_containerd
+  restart_kubelet
 }
 
 # Those that a change has named. An upgrade names none, and means the kubelet. A unit with a dash

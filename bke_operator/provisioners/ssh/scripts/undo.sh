@@ -15,7 +15,7 @@ undo() {
       ;;
     tree) empty_tree "$2" ;; # only a reset comes here
     edited) [ ! -e "$2" ] || sed -i --follow-symlinks 's/^#bke-operator# //' "$2" ;;
-    appended) ! grep -sq ' # bke-operator$' "$2" || { rest=$(sed '/ # bke-operator$/d' "$2") && printf '%s\n' "$rest" >"$2"; } ;;
+    appended) ! grep -sqE ' # bke-operator( alias)?$' "$2" || { rest=$(sed -E '/ # bke-operator( alias)?$/d' "$2") && printf '%s\n' "$rest" >"$2"; } ;;
     sysctl) [ ! -e "$2" ] || echo 0 >"$2" ;;
     setting) [ ! -e "$2" ] || cat "$state/backup$2" >"$2" || true ;; # some can be set only once
     module) modprobe -r "$2" 2>/dev/null || true ;;

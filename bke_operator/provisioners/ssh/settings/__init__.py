@@ -1,7 +1,6 @@
 """The configuration of a worker, as pure functions of the plan and the host's facts."""
 
 from bke_operator.provisioners.ssh.settings.kubeadm import (
-    ca_hashes,
     join_configuration,
     kubeadm_version,
     passed_over,
@@ -21,7 +20,6 @@ from bke_operator.provisioners.ssh.settings.services import files, no_proxy, uni
 
 __all__ = [
     "asks_for_serving_certificate",
-    "ca_hashes",
     "cgroup_driver",
     "data_folders",
     "files",

@@ -77,7 +77,7 @@ def files(
         placed = {place_of(path): value for path, value in tables.leaves(custom).items()}
         plugins = tables.patched({CRI_IMAGES: images, CRI_RUNTIME: runtime}, tables.nested(placed))
     config = {
-        "version": 2 if version.major < 2 else 3,
+        "version": 2 if version.major < 2 else 3 if version < (2, 3, 0) else 4,
         "root": data_root(spec),
         "imports": [DROP_INS],
         "plugins": plugins,
@@ -133,7 +133,29 @@ def layout_of(config: Table) -> Version:
     """Return a version of containerd for which `files` writes a configuration like this one."""
     if config.get("version") == 2:
         return Version(1, 7, 0)
+    if config.get("version") == 4:
+        return Version(2, 3, 0)
     return Version(2, 1 if "bin_dirs" in tables.below(_cri(config), "cni") else 0, 0)
+
+
+def in_its_format(config: Table) -> Table:
+    """Stay with format 3 while there are tables that containerd moves only when it reads that."""
+    is_older = config.get("version") == 4 and config.keys() & {"grpc", "ttrpc", "debug", "metrics"}
+    return config | {"version": 3} if is_older else config
+
+
+def without_inline_mirrors(base: Table) -> tuple[Table, dict[str, Table]]:
+    """Move a host's mirrors and TLS settings into hosts.toml files, which rule those out."""
+    at = "plugins", CRI if base.get("version") == 2 else CRI_IMAGES, "registry"
+    inline = tables.below(base, *at)
+    moved = [
+        (*at, "mirrors"),
+        *((*at, "configs", h, "tls") for h in tables.below(inline, "configs")),
+    ]
+    rest = {
+        p: v for p, v in tables.leaves(base).items() if not any(p[: len(m)] == m for m in moved)
+    }
+    return tables.nested(rest), registries.from_inline(inline)
 
 
 def pause_image_in(config: Table) -> str:

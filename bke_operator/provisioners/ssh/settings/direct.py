@@ -30,8 +30,8 @@ def files(
         _CA: ("644", plan.target.ca_pem),
         KUBELET_CONFIG: ("644", yaml.safe_dump(_configuration(plan))),
         FLAGS_FILE: ("644", flags_file(kubelet_flags(plan, facts, name))),
-        "/etc/kubernetes/kube-proxy.conf": ("600", _kubeconfig(plan, tokens.kube_proxy)),
-        "/etc/kubernetes/bootstrap-kubelet.conf": ("600", _kubeconfig(plan, tokens.bootstrap)),
+        "/etc/kubernetes/kube-proxy.conf": ("600", kubeconfig(plan, tokens.kube_proxy)),
+        "/etc/kubernetes/bootstrap-kubelet.conf": ("600", kubeconfig(plan, tokens.bootstrap)),
     }
 
 
@@ -48,7 +48,7 @@ def flags_file(flags: dict[str, str], verbatim: Sequence[str] = ()) -> str:
 def hosts_line(plan: Plan) -> str:
     """On BKE's hosts this name stands for the API server, and its add-ons may use it."""
     try:
-        address = ipaddress.ip_address(urlsplit(f"//{plan.target.endpoint}").hostname or "")
+        address = ipaddress.ip_address(urlsplit(f"//{plan.target.for_kubelet}").hostname or "")
     except ValueError:
         return ""
     return f"{address} {VIRTUAL_NAME}" if plan.target.built_by_bke else ""
@@ -67,9 +67,9 @@ def _configuration(plan: Plan) -> Object:
     }
 
 
-def _kubeconfig(plan: Plan, token: str) -> str:
+def kubeconfig(plan: Plan, token: str) -> str:
     cluster = {
-        "server": f"https://{plan.target.endpoint}",
+        "server": f"https://{plan.target.for_kubelet}",
         "certificate-authority-data": base64.b64encode(plan.target.ca_pem.encode()).decode(),
     }
     return yaml.safe_dump(

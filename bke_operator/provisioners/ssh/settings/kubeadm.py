@@ -1,22 +1,18 @@
 """What kubeadm is told."""
 
-import hashlib
-
 import yaml
-from cryptography import x509
-from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 
-from bke_operator import tables
 from bke_operator.api.base import Object
 from bke_operator.api.checks import Check
-from bke_operator.api.target import Target, Token
+from bke_operator.api.target import Target
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.settings import containerd
 from bke_operator.provisioners.ssh.settings.kubelet import kubelet_flags
 
-KUBESPRAY_CA = "/etc/kubernetes/ssl/ca.crt"
+# Given a file, kubeadm keeps to our address. Given a token, it turns to the one in cluster-info.
+DISCOVERY_FILE = "/run/bke-operator-discovery.yaml"
 
 
 def kubeadm_version(target: Target, kubelet: str) -> str:
@@ -32,7 +28,7 @@ def pause_image(plan: Plan) -> str:
     )
 
 
-def join_configuration(plan: Plan, facts: SystemFacts, name: str, token: Token) -> str:
+def join_configuration(plan: Plan, facts: SystemFacts, name: str) -> str:
     flags = kubelet_flags(plan, facts, name)
     registration: Object = {
         "name": name,
@@ -40,13 +36,7 @@ def join_configuration(plan: Plan, facts: SystemFacts, name: str, token: Token) 
         "taints": [taint.dump() for taint in plan.node.spec.taints],
         "kubeletExtraArgs": flags,
     }
-    discovery: Object = {
-        "bootstrapToken": {
-            "apiServerEndpoint": plan.target.endpoint,
-            "token": f"{token.id}.{token.secret}",
-            "caCertHashes": ca_hashes(plan.target.ca_pem),
-        }
-    }
+    discovery: Object = {"file": {"kubeConfigPath": DISCOVERY_FILE}}
     config: Object = {
         "kind": "JoinConfiguration",
         "nodeRegistration": registration,
@@ -59,19 +49,12 @@ def join_configuration(plan: Plan, facts: SystemFacts, name: str, token: Token) 
         config["apiVersion"] = "kubeadm.k8s.io/v1beta4"
         config["timeouts"] = {"discovery": "1m"}
         registration["kubeletExtraArgs"] = [{"name": k, "value": v} for k, v in flags.items()]
-    if _client_ca(plan.target) == KUBESPRAY_CA:
-        config["caCertPath"] = KUBESPRAY_CA
     if _may_wait_for_kubelet(plan):
         config["skipPhases"] = ["kubelet-wait-bootstrap"]
     if ignored := passed_over(plan, facts):
         registration["ignorePreflightErrors"] = ignored
     # Unless told to quote all, PyYAML leaves `y` and `1e3` bare, and to Go those are not text.
     return yaml.safe_dump(config, default_style='"')
-
-
-def _client_ca(target: Target) -> str:
-    """Return where the cluster's kubelets look for its CA."""
-    return str(tables.below(target.kubelet_config, "authentication", "x509").get("clientCAFile"))
 
 
 def _may_wait_for_kubelet(plan: Plan) -> bool:
@@ -82,12 +65,6 @@ def _may_wait_for_kubelet(plan: Plan) -> bool:
     gates = plan.target.cluster_config.get("featureGates") or {}
     kubeadm = Version.parse(kubeadm_version(plan.target, plan.version))
     return kubeadm >= (1, 34, 0) and gates.get("NodeLocalCRISocket") is not False
-
-
-def ca_hashes(ca_pem: str) -> list[str]:
-    keys = (ca.public_key() for ca in x509.load_pem_x509_certificates(ca_pem.encode()))
-    infos = (key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo) for key in keys)
-    return [f"sha256:{hashlib.sha256(info).hexdigest()}" for info in infos]
 
 
 def passed_over(plan: Plan, facts: SystemFacts) -> list[str]:

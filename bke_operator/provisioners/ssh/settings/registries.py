@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
+from bke_operator import tables
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.cluster_config import Repo
 from bke_operator.api.errors import Failure
@@ -95,6 +96,29 @@ def files(
         hosts = {**last_resort, **_header(usual, headers), "host": tried}
         result[f"{CERTS_DIR}/{host}/hosts.toml"] = tomli_w.dumps(hosts)
     return result
+
+
+def from_inline(registry: Table) -> dict[str, Table]:
+    """Translate config.toml's older `registry` table into hosts.toml files, by their paths."""
+
+    def trust(address: str) -> Table:
+        tls = tables.below(registry, "configs", address, "tls")
+        pair = [[tls["cert_file"], tls.get("key_file", "")]] if tls.get("cert_file") else None
+        given = {"ca": tls.get("ca_file"), "skip_verify": tls.get("insecure_skip_verify")}
+        return {key: value for key, value in (given | {"client": pair}).items() if value}
+
+    def entry(url: str) -> Table:
+        has_path = {"override_path": True} if urlsplit(url).path else {}
+        return _endpoint(url, trust(urlsplit(url).netloc)) | has_path
+
+    mirrors, found = tables.below(registry, "mirrors"), {}
+    for host in (*mirrors, *filter(trust, tables.below(registry, "configs"))):
+        listed = map(str, tables.below(mirrors, host).get("endpoint", ()))
+        urls = ((url if "://" in url else f"https://{url}").rstrip("/") for url in listed)
+        if host == "*" or re.fullmatch(_HOST, host):
+            path = f"{CERTS_DIR}/{_ANY_REGISTRY if host == '*' else host}/hosts.toml"
+            found[path] = trust(host) | {"host": {url: entry(url) for url in urls}}
+    return found
 
 
 def _mirror_urls(access: RegistryAccess) -> list[str]:

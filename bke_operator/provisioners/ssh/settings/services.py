@@ -110,10 +110,16 @@ def _containerd(plan: Plan, version: Version) -> dict[str, str]:
     config = tables.read_toml(texts[containerd.CONFIG])
     if base is not None:
         unset = tables.read_toml(made(replace(plan, cluster=ClusterSpec()))[containerd.CONFIG])
+        if has_registries := len(texts) > 1:
+            base, inline = containerd.without_inline_mirrors(base)
+            for path, theirs in inline.items():  # our mirrors are tried first, and our keys win
+                ours = tables.read_toml(texts.get(path, ""))
+                texts[path] = tomli_w.dumps(tables.patched(tables.patched(ours, theirs), ours))
         config = containerd.on_top_of(
-            base, config, unset, plan.cluster, has_registries=len(texts) > 1
+            base, config, unset, plan.cluster, has_registries=has_registries
         )
-    return texts | {containerd.CONFIG: tomli_w.dumps(tables.patched(config, more))}
+    config = containerd.in_its_format(tables.patched(config, more))
+    return texts | {containerd.CONFIG: tomli_w.dumps(config)}
 
 
 def no_proxy(plan: Plan, facts: SystemFacts) -> str:

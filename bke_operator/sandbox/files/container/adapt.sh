@@ -21,3 +21,12 @@ install -m 755 modprobe.sh /usr/sbin/modprobe
 install -m 755 swap.sh /usr/sbin/swapon
 install -m 755 swap.sh /usr/sbin/swapoff
 install -m 755 boot.sh /usr/sbin/sandbox-boot
+
+install -m 755 regroup.sh /usr/sbin/sandbox-regroup
+mkdir -p /usr/lib/systemd/system/containerd.service.d /usr/lib/systemd/system-shutdown
+printf '%s\n' '[Service]' ExecStartPre=/usr/sbin/sandbox-regroup >/usr/lib/systemd/system/containerd.service.d/sandbox.conf
+
+# A container cannot start itself again, so it leaves word for sandbox/reboots.py.
+# shellcheck disable=SC2016
+printf '%s\n' '#!/bin/sh' '[ "$1" != reboot ] || : >/sandbox-reboot' >/usr/lib/systemd/system-shutdown/sandbox
+chmod 755 /usr/lib/systemd/system-shutdown/sandbox

@@ -23,6 +23,7 @@ nav:
       - concepts/patches.md
       - concepts/repair.md
       - concepts/adoption.md
+      - concepts/clusters.md
       - concepts/pools.md
       - concepts/removal.md
       - concepts/security.md

@@ -165,9 +165,6 @@ def test_the_guides_worker_joins_renews_its_certificate_is_upgraded_and_leaves_c
 
 def test_what_keeps_workers_out_is_named_with_a_remedy_that_works(lab):
     with Fleet.of(lab) as fleet:
-        fleet.configure(loadBalanceType="nginx")
-        assert "nginx-proxy" in fleet.reach_condition("WorkersCanJoin", "Missing")["message"]
-        fleet.configure(loadBalanceType=None)
         fleet.reach_condition("WorkersCanJoin", "Ready")
         lab.kubectl("delete", "rolebinding", "-n", "kube-system", "bke-operator-workload-direct")
         message = fleet.reach_condition("WorkersCanJoin", "Missing")["message"]

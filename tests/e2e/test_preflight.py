@@ -143,7 +143,7 @@ def test_the_server_in_cluster_info_must_answer_too(real: Lab, cluster: Fleet) -
     assert check(real, cluster.bkenode(host))["passed"]
     host.sh("iptables -A OUTPUT -p tcp --dport 6443 -j REJECT")
     found = errors(check(real, cluster.bkenode(host))["objects"][host.name])
-    assert real.endpoint in found["ApiServer"] and "cluster-info" in found["ApiServer"]
+    assert real.endpoint in found["ApiServer"] and "hostAliases" in found["ApiServer"]
 
 
 def test_amd64_files_are_not_sent_to_an_arm64_host(real: Lab, cluster: Fleet) -> None:

@@ -17,6 +17,7 @@ from bke_operator.controllers.proof.pod import StandIn, Subject
 from bke_operator.controllers.steps.host import facts
 from bke_operator.controllers.steps.taking_out import shun
 from bke_operator.controllers.worker.observation import Observation
+from bke_operator.workload import pods
 
 _BOOT_SECONDS = 300  # in which its network plugin has to be back
 _SHARED_SECONDS = 600  # for which a failure is waited out that an unchanged worker has too
@@ -67,12 +68,19 @@ async def prove_pods(work: Work) -> Again | None:
         work.note_later(left_out=left_out)
         return None
     if work.waited < (_BOOT_SECONDS if notes.boot_id else pod.INSISTING_SECONDS):
-        return Again(f"{found.problem} That is tried again.", pause=1)
+        return Again(f"{found.problem} {await _ailing_agents(work)}That is tried again.", pause=1)
     await work.log_out()
     theirs = await neighbour(found.failed) if neighbour and notes.worked else None
     if (doubt := _doubt(work, found, theirs)) and work.waited < _SHARED_SECONDS:
         return Again(f"{found.problem} {doubt}, so this waits.", pause=10)
     raise await _failure(work, found, theirs)
+
+
+async def _ailing_agents(work: Work) -> str:
+    """Name the cluster's own Pods that are not Ready here, such as its network plugin's."""
+    on_node = await pods.on_node(work.workload.client, work.attempt.node_name)
+    ailing = [each for each in on_node if pods.is_agent(each) and not pods.works(each, work.now)]
+    return "".join(f"{pods.workload_of(each)}: {pods.why_unready(each)}. " for each in ailing[:3])
 
 
 def _doubt(work: Work, found: Findings, theirs: Findings | None) -> str:
@@ -117,12 +125,13 @@ async def _subject(work: Work) -> Subject:
 
 async def _failure(work: Work, found: Findings, theirs: Findings | None) -> Failure:
     """Blame the change itself, unless other workers have passed the same checks with it."""
+    problem = f"{found.problem} {await _ailing_agents(work)}".rstrip()
     if work.notes.stage is Stage.UNDO:
         await shun(work)
     if work.notes.stage is Stage.UNDO or not work.operation.brings:
         way_out = f"To let it return regardless, run {remedies.force_drain(work.seen.node.key)}."
-        return work.failure(f"{found.problem} {way_out}")
+        return work.failure(f"{problem} {way_out}")
     only_here = found.failed.keys() & (theirs.passed if theirs else ())
     fails_to_pull = any(check.startswith(checks.PULL) for check in only_here)
     is_harm = fails_to_pull or not work.cohort.members
-    return (Harm if is_harm else Failure)(work.operation.shown.reason, found.problem)
+    return (Harm if is_harm else Failure)(work.operation.shown.reason, problem)

@@ -135,3 +135,15 @@ def test_a_switch_is_on_only_if_it_says_so(value):
     read, problems = read_node(manifest)
     assert not any(map(read.metadata.flag, names.SWITCHES))
     assert len(problems) == len(names.SWITCHES) * (value == "maybe")
+
+
+@pytest.mark.parametrize(
+    ("alias", "field"),
+    [
+        ({"ip": "10.0.0", "hostnames": ["lb"]}, "ip"),
+        ({"ip": "::1", "hostnames": ["a\nb"]}, "hostnames"),
+    ],
+)
+def test_an_alias_stays_one_line_of_the_hosts_file(alias, field):
+    (problem,) = read_cluster({"spec": {"hostAliases": [alias]}}, None)[1]
+    assert problem.field == f"spec.hostAliases[0].{field}"

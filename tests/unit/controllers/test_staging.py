@@ -62,10 +62,10 @@ async def test_one_zone_is_finished_before_the_next_begins_also_across_a_kill(wo
 
 @simulated
 async def test_without_groups_zones_go_side_by_side():
-    world, seen = await zoned(4, maxUnavailable=3, rollout={"groupBy": ""})
+    world, seen = await zoned(12, maxUnavailable=3, rollout={"groupBy": ""})
     world.set_version(NEW)
-    await world.until(lambda: world.versions() == [NEW] * 4)
-    assert max(map(len, seen)) == 3
+    await world.until(lambda: world.versions() == [NEW] * 12)
+    assert max(map(len, seen)) == 3 and max(len(zones(each)) for each in seen) > 1
 
 
 @simulated

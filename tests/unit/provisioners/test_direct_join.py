@@ -6,9 +6,11 @@ import pytest
 
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
+from bke_operator.api.target import ApiProxy
 from bke_operator.provisioners.ssh.settings.direct import flags_file
 from bke_operator.provisioners.template import Template
 from bke_operator.workload import joining
+from bke_operator.workload.cluster_info import KubeProxy
 from tests.support.observing import INFO, bkecluster
 
 BROKEN = replace(INFO, missing=("No cluster-info.",))
@@ -64,3 +66,28 @@ def test_a_template_that_cannot_be_used_is_named(raw):
 def test_a_flag_that_would_not_stay_one_word_is_refused(value):
     with pytest.raises(Failure, match="flag 'v'"):
         flags_file({"v": value})
+
+
+ONE, TWO = ("10.0.0.1:6443",), ("10.0.0.1:6443", "10.0.0.2:6443")
+KUBEKEY, BALANCER = f"{joining.KUBEKEY_NAME}:6443", "lb.example:6443"
+
+
+@pytest.mark.parametrize(
+    ("endpoint", "servers", "kube_proxy", "spec", "reached_as"),
+    [
+        (ONE[0], ONE, ONE[0], {}, None),
+        (BALANCER, TWO, BALANCER, {}, None),
+        (ONE[0], TWO, ONE[0], {}, "kubernetes:6443"),
+        (ONE[0], ONE, "localhost:6443", {}, "localhost:6443"),
+        (KUBEKEY, TWO, KUBEKEY, {}, KUBEKEY),
+        (KUBEKEY, TWO, KUBEKEY, {"10.0.0.9": joining.KUBEKEY_NAME}, None),
+        (BALANCER, TWO, BALANCER, {"127.0.0.1": "lb.example"}, BALANCER),
+    ],
+)
+def test_a_worker_gets_a_proxy_only_where_it_needs_one(
+    endpoint, servers, kube_proxy, spec, reached_as
+):
+    info = replace(INFO, endpoint=endpoint, servers=servers, kube_proxy=KubeProxy(kube_proxy))
+    aliases = [{"ip": ip, "hostnames": [name]} for ip, name in spec.items()]
+    proxy = joining.api_proxy(info, bkecluster(hostAliases=aliases).spec)
+    assert proxy == (reached_as and ApiProxy("127.0.0.1:6443", reached_as))

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from bke_operator.api.checks import Check, Finding
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.node import BKENode
-from bke_operator.api.target import Target, Token
+from bke_operator.api.target import ApiProxy, Target
 from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component, inspection
 from bke_operator.provisioners.plan import Plan
@@ -76,7 +76,7 @@ def _no_authorities():
 
 
 def join(host: SystemFacts, wanted: Plan, name: str = "worker") -> dict:
-    return yaml.safe_load(settings.join_configuration(wanted, host, name, Token("id", "secret")))
+    return yaml.safe_load(settings.join_configuration(wanted, host, name))
 
 
 def flags(host: SystemFacts, wanted: Plan) -> dict[str, str]:
@@ -162,14 +162,16 @@ def test_containerd_1_gets_its_limit_of_open_files(version: Version, raised: boo
     assert ("\nLimitNOFILE=1048576\n" in unit) is raised
 
 
-def test_both_addresses_of_the_api_server_are_tried_and_kept_from_a_proxy() -> None:
-    wanted = replace(plan(), target=replace(plan().target, published="api.example:6443"))
-    assert not found(facts("api_status=0", "api_status=0"), wanted)
-    finding = found(facts("api_status=0", "api_status=1"), wanted)[Check.API_SERVER]
-    assert "api.example:6443" in finding.seen and "cluster-info" in finding.remedy
-    finding = found(facts("api_status=1", "api_status=0"), wanted)[Check.API_SERVER]
-    assert "10.0.0.1:6443" in finding.seen and "cluster-info" not in finding.remedy
-    assert {"10.0.0.1", "api.example"} < set(settings.no_proxy(wanted, facts()).split(","))
+def test_one_api_server_has_to_answer_and_none_is_reached_through_a_proxy() -> None:
+    servers, proxy = (
+        ("10.0.0.1:6443", "10.0.0.2:6443"),
+        ApiProxy("127.0.0.1:6443", "kubernetes:6443"),
+    )
+    wanted = replace(plan(), target=replace(plan().target, servers=servers, proxy=proxy))
+    assert not found(facts("api_status=1", "api_status=0"), wanted)
+    finding = found(facts("api_status=1", "api_status=1"), wanted)[Check.API_SERVER]
+    assert all(server in finding.seen for server in servers)
+    assert {"10.0.0.1", "kubernetes"} < set(settings.no_proxy(wanted, facts()).split(","))
 
 
 def test_a_kubelet_that_will_wait_for_its_serving_certificate_is_warned_of() -> None:
@@ -305,7 +307,7 @@ def test_yaml_reads_back_any_value_in_the_join_configuration(value: str) -> None
 
 @pytest.mark.parametrize("value", ["1e3", "y", "n", "0o17", "089", "1_0e2"])
 def test_what_only_gos_yaml_takes_for_a_number_or_a_boolean_is_quoted(value: str) -> None:
-    text = settings.join_configuration(plan(), facts(), value, Token("id", "secret"))
+    text = settings.join_configuration(plan(), facts(), value)
     assert f'"{value}"' in text
 
 

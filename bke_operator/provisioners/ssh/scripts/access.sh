@@ -11,8 +11,8 @@ access_state() {
   # The static Pods of Kubespray, KubeKey and BKE.
   theirs=$(grep -lsE '^\s*(k8s-app: "?kube-(nginx|haproxy)|name: "?nginx-proxy)"?\s*$' /etc/kubernetes/manifests/*)
   echo "access manifests $(echo "$theirs" | base64 -w 0)"
-  kubeconfig=$(kubelet_flag kubeconfig)
-  echo "access kubeconfig $(echo "${kubeconfig:=/etc/kubernetes/kubelet.conf}" | base64 -w 0)"
+  kubeconfig=$(kubelet_flag kubeconfig | grep . || echo /etc/kubernetes/kubelet.conf)
+  echo "access kubeconfig $(echo "$kubeconfig" | base64 -w 0)"
   echo "access server $(sed -n 's|^ *server: *"\?https://\([^" ]*\).*|\1|p' "$kubeconfig" | head -n 1 | base64 -w 0)"
 }
 

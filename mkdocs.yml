@@ -36,6 +36,7 @@ nav:
       - tasks/preview-a-change.md
       - tasks/upgrade-kubernetes.md
       - tasks/patch-a-fleet.md
+      - tasks/convert-an-ansible-role.md
       - tasks/kubelet-flags.md
       - tasks/labels-and-taints.md
       - tasks/gpu-workers.md

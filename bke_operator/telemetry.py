@@ -1,6 +1,8 @@
 """Logs and metrics."""
 
+import json
 import logging
+from collections.abc import Mapping
 from contextvars import ContextVar
 
 from prometheus_client import Counter, Gauge, Histogram
@@ -27,6 +29,11 @@ DELIVERED_BYTES = Counter(
 )
 QUEUE_DEPTH = Gauge("bke_queue_depth", "Objects that wait for a reconcile.", ["queue"])
 LEADER = Gauge("bke_leader", "1 on the replica that reconciles.")
+
+
+def audit(entry: Mapping[str, object]) -> None:
+    """Log an entry of a worker's history, which outlasts the BKENode there."""
+    logging.getLogger("bke_operator.audit").info("%s", json.dumps(entry))
 
 
 def configure_logging(verbosity: int, as_json: bool) -> None:

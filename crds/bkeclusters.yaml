@@ -436,17 +436,16 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               hooks:
                 type: object
-                description: Scripts that run on each host.
+                description: Scripts and HTTP requests that run at a join, around a drain, and before
+                  a reset.
                 properties:
                   preJoin:
                     type: array
-                    description: Scripts that run after the installation and before the join.
+                    description: After the installation and before the join.
                     items:
                       type: object
-                      description: A script that runs as root on the host.
-                      required:
-                      - configMap
-                      - key
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
                       properties:
                         configMap:
                           type: string
@@ -454,21 +453,94 @@ spec:
                         key:
                           type: string
                           description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
                         timeoutSeconds:
                           type: integer
-                          description: After how many seconds the script is stopped and counts as failed.
+                          description: After how many seconds one run is stopped and counts as failed.
                             Default 300.
                           minimum: 1
                           maximum: 3600
                   postJoin:
                     type: array
-                    description: Scripts that run after the Node has registered.
+                    description: After the Node has registered.
                     items:
                       type: object
-                      description: A script that runs as root on the host.
-                      required:
-                      - configMap
-                      - key
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
                       properties:
                         configMap:
                           type: string
@@ -476,21 +548,285 @@ spec:
                         key:
                           type: string
                           description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
                         timeoutSeconds:
                           type: integer
-                          description: After how many seconds the script is stopped and counts as failed.
+                          description: After how many seconds one run is stopped and counts as failed.
+                            Default 300.
+                          minimum: 1
+                          maximum: 3600
+                  preDrain:
+                    type: array
+                    description: Before each drain, once it is the worker's turn.
+                    items:
+                      type: object
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
+                      properties:
+                        configMap:
+                          type: string
+                          description: The ConfigMap, in this namespace, that holds the script.
+                        key:
+                          type: string
+                          description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
+                        timeoutSeconds:
+                          type: integer
+                          description: After how many seconds one run is stopped and counts as failed.
+                            Default 300.
+                          minimum: 1
+                          maximum: 3600
+                  postReturn:
+                    type: array
+                    description: After each drain, once the worker is back or has been given back. Its
+                      turn lasts until these have succeeded.
+                    items:
+                      type: object
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
+                      properties:
+                        configMap:
+                          type: string
+                          description: The ConfigMap, in this namespace, that holds the script.
+                        key:
+                          type: string
+                          description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
+                        timeoutSeconds:
+                          type: integer
+                          description: After how many seconds one run is stopped and counts as failed.
                             Default 300.
                           minimum: 1
                           maximum: 3600
                   preReset:
                     type: array
-                    description: Scripts that run after the drain and before the host is reset.
+                    description: After the drain and before the host is reset.
                     items:
                       type: object
-                      description: A script that runs as root on the host.
-                      required:
-                      - configMap
-                      - key
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
                       properties:
                         configMap:
                           type: string
@@ -498,12 +834,108 @@ spec:
                         key:
                           type: string
                           description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
                         timeoutSeconds:
                           type: integer
-                          description: After how many seconds the script is stopped and counts as failed.
+                          description: After how many seconds one run is stopped and counts as failed.
                             Default 300.
                           minimum: 1
                           maximum: 3600
+              notify:
+                type: array
+                description: Who is told when a rollout begins, needs a person, stops or ends, and when
+                  a worker is repaired or fenced.
+                maxItems: 8
+                items:
+                  type: object
+                  description: Where notifications are posted.
+                  required:
+                  - urlSecretRef
+                  properties:
+                    urlSecretRef:
+                      type: object
+                      description: A labelled Secret with the key url. It may also have token, or username
+                        and password; and ca.crt.
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                          description: The Secret's name.
               maxUnavailable:
                 description: No rollout or maintenance begins on a further worker while this many are
                   down, out of service or leaving. A worker that is down stops counting once it is paused
@@ -728,7 +1160,7 @@ spec:
                   or Fence.
                 items:
                   type: object
-                  description: A time of the week in which automatic work may begin.
+                  description: A time of the week or the month in which automatic work may begin.
                   required:
                   - start
                   - end
@@ -736,6 +1168,29 @@ spec:
                     days:
                       type: array
                       description: The days on which it opens, such as Sat or Saturday. By default, all.
+                      items:
+                        type: string
+                    weeks:
+                      type: array
+                      description: Only the first, second and so on of those days in each month. -1 is
+                        the last.
+                      maxItems: 10
+                      items:
+                        type: integer
+                        minimum: -5
+                        maximum: 5
+                    daysOfMonth:
+                      type: array
+                      description: Only these days of each month. -1 is the last.
+                      maxItems: 62
+                      items:
+                        type: integer
+                        minimum: -31
+                        maximum: 31
+                    exceptDates:
+                      type: array
+                      description: Dates on which it is closed, as in "2027-12-24" or "2027-12-20/2028-01-06".
+                      maxItems: 400
                       items:
                         type: string
                     start:

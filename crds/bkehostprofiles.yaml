@@ -98,16 +98,67 @@ spec:
                   type: string
               packages:
                 type: array
-                description: Packages to install with apt or dnf. They are never removed.
+                description: Packages to install with apt or dnf. They are never removed. NAME=VERSION
+                  pins one, and keeps it out of patches.
                 items:
                   type: string
+              absentPackages:
+                type: array
+                description: Packages to remove.
+                items:
+                  type: string
+              users:
+                type: array
+                description: Accounts, with their groups and SSH keys.
+                items:
+                  type: object
+                  description: An account. One that is missing is created, with a home and no password.
+                  required:
+                  - name
+                  properties:
+                    name:
+                      type: string
+                      description: Its name.
+                    groups:
+                      type: array
+                      description: Groups that it is added to. They have to exist.
+                      items:
+                        type: string
+                    shell:
+                      type: string
+                      description: Its login shell. A new account gets bash by default.
+                    sshKeys:
+                      type: array
+                      description: Lines that are added to its authorized_keys.
+                      items:
+                        type: string
+              services:
+                type: array
+                description: Units to enable, disable or mask.
+                items:
+                  type: object
+                  description: A systemd unit, such as a service, a timer or a mount.
+                  required:
+                  - name
+                  properties:
+                    name:
+                      type: string
+                      description: The unit's name.
+                    state:
+                      type: string
+                      description: Enabled, the default, runs it now and at every boot. Disabled and Masked
+                        stop it.
+                      enum:
+                      - Enabled
+                      - Disabled
+                      - Masked
               files:
                 type: array
                 description: Files to write. When one leaves the profile, the file that it replaced is
                   restored.
                 items:
                   type: object
-                  description: A file. Give one of content, configMapKeyRef and secretKeyRef.
+                  description: A file. Give one of content, configMapKeyRef, secretKeyRef and absent.
                   required:
                   - path
                   properties:
@@ -144,6 +195,21 @@ spec:
                         key:
                           type: string
                           description: The key.
+                    absent:
+                      type: boolean
+                      description: Delete the file.
+                    template:
+                      type: boolean
+                      description: Fill in its content as a Jinja template, with the values node, cluster
+                        and host.
+                    owner:
+                      type: string
+                      description: Its user, or USER:GROUP. By default that of the file that it replaces,
+                        or else root.
+                    validate:
+                      type: string
+                      description: A command that has to accept the new content first. %s stands for a
+                        file that has it.
                     mode:
                       type: string
                       description: The file's permissions, in quotes. Default "0644", or "0600" for a

@@ -440,13 +440,19 @@ spec:
                     properties:
                       all:
                         type: integer
-                        description: How many there are.
+                        description: How many there are. It is absent if that is not known.
                       security:
                         type: integer
                         description: How many of them are security updates.
+                      heldBack:
+                        type: array
+                        description: The first 100 packages that have an update which no patch installs,
+                          for a hold, a pin or a conflict. They are not counted.
+                        items:
+                          type: string
                       problem:
                         type: string
-                        description: Why the updates could not be counted.
+                        description: Why the updates could not be counted, or not all of them.
                   upkeep:
                     type: string
                     description: A digest of the patch policy and the BMC that it was probed for.
@@ -496,6 +502,9 @@ spec:
                         after.'
                       items:
                         type: string
+                    morePackages:
+                      type: string
+                      description: The others, compressed. `bke-operator history` shows them.
               evidence:
                 type: array
                 description: The host's last logs from before each of its last three repair steps.

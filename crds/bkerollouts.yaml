@@ -115,6 +115,22 @@ spec:
                               description: The values, for the operators In and NotIn.
                               items:
                                 type: string
+              patch:
+                type: object
+                description: Which updates a Patch installs. Immutable.
+                properties:
+                  security:
+                    type: boolean
+                    description: Only security updates. Under patchPolicy Security, that is so anyway.
+                  exclude:
+                    type: array
+                    description: Packages to leave as they are, by name or by a pattern such as ceph-*.
+                    maxItems: 100
+                    items:
+                      type: string
+                  like:
+                    type: string
+                    description: An earlier BKERollout in this namespace. Only its versions are installed.
               paused:
                 type: boolean
                 description: Hold this rollout. A worker whose host is being changed is finished first.

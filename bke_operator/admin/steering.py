@@ -14,7 +14,7 @@ from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Purpose, Result
-from bke_operator.api.rollout import BKERollout, Workers
+from bke_operator.api.rollout import BKERollout, PatchSettings, Workers
 from bke_operator.controllers.worker import asked
 from bke_operator.kube.client import Client
 from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, NODES
@@ -71,14 +71,19 @@ async def _outages(client: Client, key: Key, chosen: set[str]) -> list[str]:
 
 
 async def ask(
-    client: Client, nodes: Sequence[BKENode], purpose: Purpose, *, are_all: bool
+    client: Client,
+    nodes: Sequence[BKENode],
+    purpose: Purpose,
+    patch: PatchSettings | None,
+    *,
+    are_all: bool,
 ) -> list[BKERollout]:
     """Create a rollout in each cluster of these workers."""
     by_cluster = defaultdict[Key, list[str]](list)
     for node in nodes:
         by_cluster[node.cluster_key].append(node.key.name)
     manifests = [
-        api.manifest(cluster, purpose, workers)
+        api.manifest(cluster, purpose, workers, patch)
         for cluster, named in by_cluster.items()
         for workers in ([Workers(all=True)] if are_all else api.naming(named))
     ]

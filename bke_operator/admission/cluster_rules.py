@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from pydantic import BaseModel
 
-from bke_operator.admission import field_rules, staging_rules
+from bke_operator.admission import field_rules, hook_rules, staging_rules
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import upkeep, versions
 from bke_operator.api.base import SecretRef
@@ -49,10 +49,7 @@ def problems(spec: ClusterSpec) -> Iterator[Problem]:
     yield from _places(spec)
     yield from _secrets(spec)
     yield from field_rules.spec_size(spec)
-    for stage, hooks in spec.hooks.dump().items():
-        yield from field_rules.size(f"spec.hooks.{stage}", hooks)
-        for index, hook in enumerate(hooks):
-            yield from field_rules.object_name(f"spec.hooks.{stage}[{index}]", hook["configMap"])
+    yield from hook_rules.problems(spec)
 
 
 def new_logins(old: ClusterSpec | None, new: ClusterSpec) -> Iterator[Problem]:
@@ -100,6 +97,14 @@ def _upkeep(spec: ClusterSpec) -> Iterator[Problem]:
                 yield Problem(
                     f"{at}.days", f"{shown(day)} is not a day", "list each, as in [Sat, Sun]"
                 )
+        for name, numbers in (("weeks", window.weeks), ("daysOfMonth", window.days_of_month)):
+            if 0 in numbers:
+                yield Problem(f"{at}.{name}", "has 0", "count from 1, or from the end with -1")
+        if window.weeks and not window.days:
+            yield Problem(f"{at}.weeks", "needs days", "add those, as in days: [Tue]")
+        for text in (each for each in window.except_dates if not upkeep.dates(each)):
+            fix = 'write it as in "2027-12-24" or "2027-12-20/2028-01-06"'
+            yield Problem(f"{at}.exceptDates", f"{shown(text)} is not a date or a period", fix)
         if not upkeep.time_zone(window.time_zone):
             reason = f"{shown(window.time_zone)} is not a time zone"
             yield Problem(f"{at}.timeZone", reason, "write it as in Europe/Berlin")

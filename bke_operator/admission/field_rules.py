@@ -77,6 +77,16 @@ def object_name(field: str, name: str) -> Iterator[Problem]:
         yield Problem(field, f"{shown(name)} is not a name", "name an object in this namespace")
 
 
+def call_url(field: str, url: str, placeholders: str) -> Iterator[Problem]:
+    """Judge a URL whose placeholders are filled in. It is never shown: it may hold a login."""
+    if re.search(r"[{}]", url):
+        yield Problem(field, "has an unknown placeholder", f"use {placeholders}")
+    elif not re.fullmatch(r"https?://[^\s/?#\[\]]+([/?][!-~]*)?", url):
+        yield Problem(field, "is not an HTTP URL", "write https://HOST/PATH")
+    elif "@" in urlsplit(url).netloc:
+        yield Problem(field, "holds a login", "put it into credentialsSecretRef's Secret")
+
+
 def redfish(field: str, bmc: Redfish, url: str) -> Iterator[Problem]:
     """`url` is the BMC's, with a pool's placeholders filled in. It may hold a login."""
     if not re.fullmatch(r"https?://[^\s/?#\[\]{}]+(/[-\w./]*)?", url, re.ASCII):

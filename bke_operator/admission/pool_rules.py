@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from ipaddress import IPv4Address
-from urllib.parse import urlsplit
 
 from pydantic.alias_generators import to_snake
 
@@ -133,13 +132,7 @@ def _power(power: Power, hosts: tuple[str, ...]) -> Iterator[Problem]:
 
 
 def _call(at: str, call: Call) -> Iterator[Problem]:
-    """A URL is never shown: it may hold a login."""
     url = re.sub(r"\{(ip|id)\}", "host", call.url)
     if url == call.url and not re.search(r"\{(ip|id)\}", call.body):
         yield Problem(at, "is the same for every host", "use {ip} or {id} in its url or body")
-    if re.search(r"[{}]", url):
-        yield Problem(f"{at}.url", "has an unknown placeholder", "use {ip} or {id}")
-    elif not re.fullmatch(r"https?://[^\s/?#\[\]]+([/?][!-~]*)?", url):
-        yield Problem(f"{at}.url", "is not an HTTP URL", "write https://HOST/PATH")
-    elif "@" in urlsplit(url).netloc:
-        yield Problem(f"{at}.url", "holds a login", "put it into credentialsSecretRef's Secret")
+    yield from field_rules.call_url(f"{at}.url", url, "{ip} or {id}")

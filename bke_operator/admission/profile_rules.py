@@ -11,13 +11,15 @@ from bke_operator.admission.kubelet_fields import KUBELET_FIELDS
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import names
 from bke_operator.api.profile import BKEHostProfile, File, ProfileSpec
-from bke_operator.provisioners.packages import KUBERNETES_PACKAGES
+from bke_operator.provisioners import packages, templates
 from bke_operator.provisioners.profiles import containerd_settings, sysctl_name
 from bke_operator.provisioners.protected import is_protected
 
 MAX_SCRIPTS = 32
 MAX_DEPTH = 16
 _WORD = r"[A-Za-z0-9_][-\w]*"
+_PACKAGE, _ACCOUNT, _UNIT = r"[A-Za-z0-9]([-+.\w]*[+\w])?", r"[A-Za-z_][-\w.]{0,31}", r"\w[-\w.@:]*"
+_SSH_KEY = r"([ -~]+ )?(ssh|ecdsa|sk)-[-\w.@]+ AAAA[A-Za-z0-9+/=]{20,}( [^\x00-\x1f]*)?"
 # The first three let Pods reach each other. The kubelet sets the others whenever it starts.
 _NEEDED_SYSCTLS = {
     "net.ipv4.ip_forward": "1",
@@ -53,9 +55,9 @@ def problems(profile: BKEHostProfile) -> Iterator[Problem]:
     yield from staging_rules.selector("spec.nodeSelector", spec.node_selector)
     yield from _sysctls(spec)
     yield from _names("spec.kernelModules", spec.kernel_modules, _WORD, "iscsi_tcp")
-    yield from _names("spec.packages", spec.packages, r"[A-Za-z0-9]([-+.\w]*[+\w])?", "open-iscsi")
-    for name in set(spec.packages) & set(KUBERNETES_PACKAGES):
-        yield Problem("spec.packages", f"the operator installs {name} itself", "remove it")
+    yield from _packages(spec)
+    yield from _users(spec)
+    yield from _services(spec)
     for index, file in enumerate(spec.files):
         yield from _file(f"spec.files[{index}]", file)
     yield from _once("spec.files", (file.path for file in spec.files))
@@ -69,7 +71,12 @@ def _sizes(spec: ProfileSpec) -> Iterator[Problem]:
     yield from field_rules.size("spec.sysctls", spec.sysctls)
     yield from field_rules.size("spec.kernelModules", spec.kernel_modules)
     yield from field_rules.size("spec.packages", spec.packages)
+    yield from field_rules.size("spec.absentPackages", spec.absent_packages)
     yield from field_rules.size("spec.files", spec.files)
+    yield from field_rules.size("spec.services", spec.services)
+    yield from field_rules.size(
+        "spec.users", [e for u in spec.users for e in (u, *u.groups, *u.ssh_keys)]
+    )
     if len(spec.scripts) > MAX_SCRIPTS:
         reason = f"has {len(spec.scripts)} entries"
         yield Problem("spec.scripts", reason, f"give at most {MAX_SCRIPTS}")
@@ -98,6 +105,39 @@ def _sysctls(spec: ProfileSpec) -> Iterator[Problem]:
             yield Problem(at, f"Kubernetes needs this to be {needed}", "remove it")
 
 
+def _packages(spec: ProfileSpec) -> Iterator[Problem]:
+    pinned = rf"{_PACKAGE}(={packages.VERSION})?"
+    yield from _names("spec.packages", spec.packages, pinned, "chrony, or chrony=4.3-2")
+    yield from _names("spec.absentPackages", spec.absent_packages, _PACKAGE, "snapd")
+    present = [each.partition("=")[0] for each in dict.fromkeys(spec.packages)]
+    yield from _once("spec.packages", [*present, *dict.fromkeys(spec.absent_packages)])
+    for at, given in (("spec.packages", present), ("spec.absentPackages", spec.absent_packages)):
+        for name in set(given) & set(packages.KUBERNETES_PACKAGES):
+            yield Problem(at, f"the operator installs {name} itself", "remove it")
+
+
+def _users(spec: ProfileSpec) -> Iterator[Problem]:
+    yield from _once("spec.users", (user.name for user in spec.users))
+    for index, user in enumerate(spec.users):
+        at = f"spec.users[{index}]"
+        yield from _names(f"{at}.name", [user.name], _ACCOUNT, "admin")
+        yield from _names(f"{at}.groups", user.groups, _ACCOUNT, "[sudo, adm]")
+        yield from _names(f"{at}.shell", [user.shell], r"(/[-\w.]+)*", "/bin/bash")
+        for number, line in enumerate(user.ssh_keys):  # not shown: it may be a private key
+            if len(line) > 4096 or not re.fullmatch(_SSH_KEY, line.strip()):
+                fix = "give one line of a .pub file, as in ssh-ed25519 AAAA… admin@laptop"
+                yield Problem(f"{at}.sshKeys[{number}]", "is not one public key", fix)
+
+
+def _services(spec: ProfileSpec) -> Iterator[Problem]:
+    given = [service.name.removesuffix(".service") for service in spec.services]
+    yield from _names("spec.services", given, _UNIT, "chrony")
+    yield from _once("spec.services", given)
+    for name in given:
+        if name in ("kubelet", "containerd") or name.startswith("bke-"):
+            yield Problem("spec.services", f"the operator runs {name} itself", "remove it")
+
+
 def _file(at: str, file: File) -> Iterator[Problem]:
     parts = file.path.split("/")[1:]
     if not re.fullmatch(r"(/[-\w.@+:,=~]+)+", file.path, re.ASCII) or {".", ".."} & {*parts}:
@@ -109,15 +149,28 @@ def _file(at: str, file: File) -> Iterator[Problem]:
         fix = "choose another path; kubeletConfig, containerd and sysctls set those settings"
         yield Problem(f"{at}.path", f"{shown(file.path)} is the operator's or the kubelet's", fix)
     refs = {"configMapKeyRef": file.config_map_key_ref, "secretKeyRef": file.secret_key_ref}
-    if sum(source is not None for source in (file.content, *refs.values())) != 1:
-        fix = "give exactly one of content, configMapKeyRef and secretKeyRef"
+    if sum(source is not None for source in (file.content, *refs.values())) + file.absent != 1:
+        fix = "give exactly one of content, configMapKeyRef, secretKeyRef and absent"
         yield Problem(at, "has no content, or more than one", fix)
+    if file.absent and (file.owner or file.mode or file.template or file.validation):
+        yield Problem(at, "is to be absent", "remove its owner, mode, template and validate")
+    yield from _names(f"{at}.owner", [file.owner], r"(\w[-\w.]*(:\w[-\w.]*)?)?", "admin:adm")
+    if file.validation and (
+        not re.search(r"(?<![\"'])%s", file.validation) or "\0" in file.validation
+    ):
+        fix = 'put %s, without quotes, where the file goes, as in "visudo -cf %s"'
+        yield Problem(f"{at}.validate", "does not name the file", fix)
+    if file.template and file.content:
+        try:
+            templates.compiled(file.content.encode())
+        except templates.BadTemplate as error:
+            yield Problem(f"{at}.content", str(error), "correct it")
     for name, ref in refs.items():
         if ref:
             yield from field_rules.object_name(f"{at}.{name}.name", ref.name)
     if not re.fullmatch(r"(0?[0-7]{3,4})?", file.mode):
         yield Problem(f"{at}.mode", f"{shown(file.mode)} is not a mode", 'write it as in "0644"')
-    yield from _names(f"{at}.restart", file.restart, r"\w[-\w.@:]*", "chrony")
+    yield from _names(f"{at}.restart", file.restart, _UNIT, "chrony")
 
 
 def _scripts(spec: ProfileSpec) -> Iterator[Problem]:

@@ -1,11 +1,13 @@
 """What a BKERollout must look like."""
 
+import re
 from collections.abc import Iterator
 
-from bke_operator.admission import staging_rules
+from bke_operator.admission import field_rules, staging_rules
 from bke_operator.admission.problems import Problem, shown
 from bke_operator.api import names, syntax
 from bke_operator.api.rollout import BKERollout
+from bke_operator.provisioners import packages
 
 _CLUSTER = f"metadata.labels[{names.CLUSTER_LABEL}]"
 
@@ -21,6 +23,13 @@ def problems(rollout: BKERollout, old: BKERollout | None) -> Iterator[Problem]:
     for field, given in (("spec.workers.names", workers.names), ("spec.skip", spec.skip)):
         if odd := next((name for name in given if not syntax.is_dns_name(name)), None):
             yield Problem(field, f"{shown(odd)} is not a name", "list each BKENode by itself")
+    if spec.patch.dump() and spec.operation != "Patch":
+        yield Problem("spec.patch", f"does not apply to {spec.operation}", "remove it")
+    for pattern in (p for p in spec.patch.exclude if not re.fullmatch(packages.PATTERN, p)):
+        fix = "list each by itself, as in ceph-*"
+        yield Problem("spec.patch.exclude", f"{shown(pattern)} is not a package's name", fix)
+    if spec.patch.like:
+        yield from field_rules.object_name("spec.patch.like", spec.patch.like)
     yield from _changes(old, rollout) if old else _creation(rollout)
 
 
@@ -41,6 +50,8 @@ def _changes(old: BKERollout, new: BKERollout) -> Iterator[Problem]:
     if old.cluster_key != new.cluster_key:
         reason = f"is immutable (it is {shown(old.cluster_key.name)})"
         yield Problem(_CLUSTER, reason, "create another rollout")
+    if old.spec.patch != new.spec.patch:
+        yield Problem("spec.patch", "is immutable", "create another rollout")
     if old.spec.cancelled and not new.spec.cancelled and not old.record.automatic:
         yield Problem("spec.cancelled", "cannot be taken back", "create another rollout")
     if {*old.spec.skip} - {*new.spec.skip} and not old.record.automatic:

@@ -17,6 +17,7 @@ from bke_operator.api.base import (
     fingerprint,
 )
 from bke_operator.api.cluster_config import ClusterConfig, KubeletConfigRef, Settings
+from bke_operator.api.hooks import Hooks, Receiver
 from bke_operator.api.staging import CanaryStatus, RolloutSettings, amount
 from bke_operator.api.upkeep import Drain, Repair, StoppedChange, Window
 
@@ -111,28 +112,6 @@ class Containerd(Model):
     """Merged into the CRI plugin's settings in config.toml, in the layout of containerd 1.x."""
 
 
-class Hook(Model):
-    """A script that runs as root on the host."""
-
-    config_map: str
-    """The ConfigMap, in this namespace, that holds the script."""
-    key: str
-    """The script's key in it."""
-    timeout_seconds: Annotated[int, Field(ge=1, le=3600)] = 300
-    """After how many seconds the script is stopped and counts as failed. Default 300."""
-
-
-class Hooks(Model):
-    """Scripts that run on each host, in order. One that has succeeded is not run again."""
-
-    pre_join: tuple[Hook, ...] = ()
-    """Scripts that run after the installation and before the join."""
-    post_join: tuple[Hook, ...] = ()
-    """Scripts that run after the Node has registered."""
-    pre_reset: tuple[Hook, ...] = ()
-    """Scripts that run after the drain and before the host is reset."""
-
-
 class ClusterKwok(Model):
     """Settings of fake Nodes, in test mode."""
 
@@ -173,7 +152,10 @@ class ClusterSpec(OpenModel):
     containerd: Containerd = Containerd()
     """Further settings of containerd."""
     hooks: Hooks = Hooks()
-    """Scripts that run on each host."""
+    """Scripts and HTTP requests that run at a join, around a drain, and before a reset."""
+    notify: Annotated[tuple[Receiver, ...], Field(max_length=8)] = ()
+    """Who is told when a rollout begins, needs a person, stops or ends, and when a worker is
+    repaired or fenced."""
     max_unavailable: IntOrString = "1"
     """No rollout or maintenance begins on a further worker while this many are down, out of service
     or leaving. A worker that is down stops counting once it is paused or put into maintenance. Give

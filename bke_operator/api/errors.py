@@ -15,5 +15,12 @@ class Failure(Error):
         self.reason = reason
 
 
+class NotYet(Failure):
+    """A hook has asked to be run again later."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(Reason.HOOK_FAILED, message)
+
+
 class Harm(Failure):
     """A proof has blamed a change itself, rather than the one host that it has met."""

@@ -27,7 +27,7 @@ class KeyRef(Model):
 
 
 class File(Model):
-    """A file. Give one of content, configMapKeyRef and secretKeyRef."""
+    """A file. Give one of content, configMapKeyRef, secretKeyRef and absent."""
 
     path: str
     """Its absolute path. Missing folders are made."""
@@ -37,15 +37,49 @@ class File(Model):
     """A ConfigMap that holds its content."""
     secret_key_ref: KeyRef | None = None
     """A Secret, labelled bke.bocloud.com/credentials=true, that holds its content."""
+    absent: bool = False
+    """Delete the file."""
+    template: bool = False
+    """Fill in its content as a Jinja template, with the values node, cluster and host."""
+    owner: str = ""
+    """Its user, or USER:GROUP. By default that of the file that it replaces, or else root."""
+    validation: str = Field(default="", alias="validate")
+    """A command that has to accept the new content first. %s stands for a file that has it."""
     mode: str = ""
     """The file's permissions, in quotes. Default "0644", or "0600" for a Secret's content."""
     restart: tuple[str, ...] = ()
     """The systemd units to restart when it changes."""
 
     @property
+    def ref(self) -> KeyRef | None:
+        return self.secret_key_ref or self.config_map_key_ref
+
+    @property
     def permissions(self) -> str:
         """As `stat` prints them."""
         return f"{int(self.mode or ('600' if self.secret_key_ref else '644'), 8):o}"
+
+
+class User(Model):
+    """An account. One that is missing is created, with a home and no password."""
+
+    name: str
+    """Its name."""
+    groups: tuple[str, ...] = ()
+    """Groups that it is added to. They have to exist."""
+    shell: str = ""
+    """Its login shell. A new account gets bash by default."""
+    ssh_keys: tuple[str, ...] = ()
+    """Lines that are added to its authorized_keys."""
+
+
+class Service(Model):
+    """A systemd unit, such as a service, a timer or a mount."""
+
+    name: str
+    """The unit's name."""
+    state: Literal["Enabled", "Disabled", "Masked"] = "Enabled"
+    """Enabled, the default, runs it now and at every boot. Disabled and Masked stop it."""
 
 
 class Script(Model):
@@ -72,7 +106,14 @@ class ProfileSpec(Model):
     kernel_modules: tuple[str, ...] = ()
     """Kernel modules, which are loaded at once and at every boot."""
     packages: tuple[str, ...] = ()
-    """Packages to install with apt or dnf. They are never removed."""
+    """Packages to install with apt or dnf. They are never removed. NAME=VERSION pins one, and
+    keeps it out of patches."""
+    absent_packages: tuple[str, ...] = ()
+    """Packages to remove."""
+    users: tuple[User, ...] = ()
+    """Accounts, with their groups and SSH keys."""
+    services: tuple[Service, ...] = ()
+    """Units to enable, disable or mask."""
     files: tuple[File, ...] = ()
     """Files to write. When one leaves the profile, the file that it replaced is restored."""
     scripts: tuple[Script, ...] = ()

@@ -130,6 +130,8 @@ class Disruption:
     rollouts: tuple[str, ...] | None = None  # those that it answers, once that is settled
     interrupted: "Disruption | None" = None  # the work that goes on when this has ended
 
+    hooked: dict[str, str] | None = None  # postReturn is owed, to the hooks that these labels pick
+    hooks_done: tuple[str, ...] = ()
     drains: bool = False
     cordoned: str = ""  # the UID of the Node, if its cordon is ours
     baseline: Baseline | None = None  # empty once the workloads are back
@@ -156,6 +158,11 @@ class Disruption:
     def may_be_off(self) -> bool:
         """Whether we may have switched its host off, and have yet to switch it on."""
         return self.switching not in (None, Switching.ON)
+
+    @property
+    def is_unused(self) -> bool:
+        """Whether it is a mere grant, which can be taken back with nothing to put right."""
+        return self.stage is Stage.PREPARE and not self.cordoned and self.hooked is None
 
     @property
     def can_be_cancelled(self) -> bool:

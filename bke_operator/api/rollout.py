@@ -34,6 +34,17 @@ class Workers(Model):
     """Picks them once, by the labels of their BKENodes and those that the specs give Nodes."""
 
 
+class PatchSettings(Model):
+    """Which updates a patch installs."""
+
+    security: bool = False
+    """Only security updates. Under patchPolicy Security, that is so anyway."""
+    exclude: Annotated[tuple[str, ...], Field(max_length=100)] = ()
+    """Packages to leave as they are, by name or by a pattern such as ceph-*."""
+    like: str = ""
+    """An earlier BKERollout in this namespace. Only its versions are installed."""
+
+
 class RolloutSpec(Model):
     """What is to be done, to which workers, and what a person has said of it since."""
 
@@ -41,6 +52,8 @@ class RolloutSpec(Model):
     """Update, Patch or Reboot. Only the operator creates an Upgrade. Immutable."""
     workers: Workers
     """The workers. Immutable."""
+    patch: PatchSettings = PatchSettings()
+    """Which updates a Patch installs. Immutable."""
     paused: bool = False
     """Hold this rollout. A worker whose host is being changed is finished first."""
     skip: _Names = ()
@@ -142,6 +155,7 @@ class RolloutRecord(Model):
     restored: bool = False  # it was created with a record, as one from a backup is
     stopped: str = ""  # why it no longer goes on by itself
     overrides: tuple[Override, ...] = ()
+    versions: dict[str, str] = Field(default_factory=dict)  # a patch's, packed, for each system
 
     def __str__(self) -> str:
         return self.model_dump_json(exclude={name for name, value in self if not value})
@@ -223,7 +237,9 @@ def mark(worker: str) -> str:
     return names.digest(worker)[:10]
 
 
-def manifest(cluster: Key, operation: str, workers: Workers) -> Object:
+def manifest(
+    cluster: Key, operation: str, workers: Workers, patch: PatchSettings | None = None
+) -> Object:
     """Make a BKERollout that the API server names."""
     metadata = {
         "generateName": f"{operation.lower()}-",
@@ -231,6 +247,7 @@ def manifest(cluster: Key, operation: str, workers: Workers) -> Object:
         "labels": {names.CLUSTER_LABEL: cluster.name},
     }
     spec = {"operation": operation, "workers": workers.dump()}
+    spec |= {"patch": patch.dump()} if patch and patch.dump() else {}
     return {
         "apiVersion": names.API_VERSION,
         "kind": "BKERollout",

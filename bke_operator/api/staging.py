@@ -1,13 +1,15 @@
 """The parts of the API that stage a rollout, steer its drains, and look back on it."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Literal
 
 from pydantic import Field
 
-from bke_operator.api.base import Model
+from bke_operator.api.base import Key, Model, Object
+from bke_operator.api.packing import pack, unpack
 
-HISTORY_LENGTH = 20
+HISTORY_LENGTH, IDLE_ENTRIES = 20, 5  # of those that have changed something, and of the others
 
 
 def amount(text: str, whole: int) -> float | None:
@@ -142,3 +144,24 @@ class HistoryEntry(Model):
     """What came of it."""
     packages: tuple[str, ...] = ()
     """Of a patch: the first 100 packages, each with its version before and after."""
+    more_packages: str = ""
+    """The others, compressed. `bke-operator history` shows them."""
+
+    @property
+    def all_packages(self) -> tuple[str, ...]:
+        return (*self.packages, *(unpack(self.more_packages) if self.more_packages else ()))
+
+    @property
+    def has_changed_nothing(self) -> bool:
+        return self.result in ("Unchanged", "Refused", "GivenBack", "Cancelled")
+
+    def with_packages(self, packages: Sequence[str]) -> "HistoryEntry":
+        first, rest = tuple(packages[:100]), packages[100:]
+        return self.model_copy(
+            update={"packages": first, "more_packages": pack(rest) if rest else ""}
+        )
+
+    def whole(self, worker: Key) -> Object:
+        """Return it for a program, with every field and every package."""
+        fields = self.model_dump(mode="json", exclude={"more_packages"})
+        return worker._asdict() | fields | {"packages": self.all_packages}

@@ -91,6 +91,7 @@ class StepName(StrEnum):
     SANDBOX = "TrySandbox"
     POST_JOIN = "PostJoinHooks"
 
+    PRE_DRAIN = "PreDrainHooks"
     DRAIN = "Drain"
     DETACH = "DetachVolumes"
     PRE_RESET = "PreResetHooks"
@@ -107,6 +108,7 @@ class StepName(StrEnum):
     REBOOT = "Reboot"
     BOOT = "WaitForBoot"
     PROVE = "TryPod"
+    POST_RETURN = "PostReturnHooks"
     RECOVER = "WaitForWorkloads"
 
 
@@ -208,6 +210,12 @@ class Event(StrEnum):
     NOT_READY = "WorkerNotReady"
     RETRIED = "WorkerRetried"
     REQUEST_FAILED = "RequestFailed"
+    HOOK_FAILED = "HookFailed"
+    ROLLOUT_BEGUN = "RolloutBegun"
+    ROLLOUT_HELD = "RolloutHeld"
+    ROLLOUT_STOPPED = "RolloutStopped"
+    ROLLOUT_ENDED = "RolloutEnded"
+    NOTIFICATION_FAILED = "NotificationFailed"
     CERTIFICATE_APPROVED = "ServingCertificateApproved"
     CERTIFICATE_FAILED = "ServingCertificateFailed"
     CLUSTER_UNHEALTHY = "ClusterUnhealthy"
@@ -215,7 +223,15 @@ class Event(StrEnum):
 
     @property
     def is_warning(self) -> bool:
-        return self.endswith(("Failed", "NotReady", "Unhealthy", "Abandoned", "SetAside", "Back"))
+        return self.endswith(
+            ("Failed", "NotReady", "Unhealthy", "Abandoned", "SetAside", "Back", "Held", "Stopped")
+        )
+
+    @property
+    def is_news(self) -> bool:
+        """Whether the receivers of notifications are told of it."""
+        of_repairs = (Event.REPAIRED, Event.REPAIR_FAILED, Event.FENCED)
+        return self.startswith("Rollout") or self in of_repairs
 
     @property
     def ends_a_disruption(self) -> bool:

@@ -1,8 +1,9 @@
 """The parts of the API that are about a worker's life after its join."""
 
+import calendar
 import re
 from collections.abc import Mapping
-from datetime import datetime, timedelta
+from datetime import date, datetime, timedelta
 from typing import Annotated, Literal
 from zoneinfo import ZoneInfo
 
@@ -16,10 +17,18 @@ DAYS = ("monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sun
 
 
 class Window(Model):
-    """A time of the week in which automatic work may begin."""
+    """A time of the week or the month in which automatic work may begin."""
 
     days: tuple[str, ...] = ()
     """The days on which it opens, such as Sat or Saturday. By default, all."""
+    weeks: Annotated[tuple[Annotated[int, Field(ge=-5, le=5)], ...], Field(max_length=10)] = ()
+    """Only the first, second and so on of those days in each month. -1 is the last."""
+    days_of_month: Annotated[
+        tuple[Annotated[int, Field(ge=-31, le=31)], ...], Field(max_length=62)
+    ] = ()
+    """Only these days of each month. -1 is the last."""
+    except_dates: Annotated[tuple[str, ...], Field(max_length=400)] = ()
+    """Dates on which it is closed, as in "2027-12-24" or "2027-12-20/2028-01-06"."""
     start: str
     """When it opens, as in "22:00"."""
     end: str
@@ -36,7 +45,29 @@ class Window(Model):
         minute = local.hour * 60 + local.minute
         opened = local if minute >= start else local - timedelta(days=1)
         within = (minute - start) % 1440 < ((end - start) % 1440 or 1440)
-        return within and (not self.days or opened.weekday() in map(weekday, self.days))
+        return within and self._opens_on(opened.date()) and not self._leaves_out(local.date())
+
+    def _opens_on(self, day: date) -> bool:
+        left = calendar.monthrange(day.year, day.month)[1] - day.day
+        rules = (
+            ({day.weekday()}, set(map(weekday, self.days))),
+            ({(day.day + 6) // 7, -1 - left // 7}, self.weeks),
+            ({day.day, -1 - left}, self.days_of_month),
+        )
+        is_named = all(not given or not its.isdisjoint(given) for its, given in rules)
+        return is_named and not self._leaves_out(day)
+
+    def _leaves_out(self, day: date) -> bool:
+        return any(not span or span[0] <= day <= span[1] for span in map(dates, self.except_dates))
+
+
+def dates(text: str) -> tuple[date, date] | None:
+    """Read one date, or a first and a last with a slash between them."""
+    try:
+        given = [datetime.fromisoformat(part.strip()).date() for part in text.split("/", 1)]
+    except ValueError:
+        return None
+    return (given[0], given[-1]) if given[0] <= given[-1] else None
 
 
 def minutes(text: str) -> int | None:
@@ -137,11 +168,14 @@ class Patches(Model):
     """The updates of the host's own packages that wait."""
 
     all: int | None = None
-    """How many there are."""
+    """How many there are. It is absent if that is not known."""
     security: int | None = None
     """How many of them are security updates."""
+    held_back: tuple[str, ...] = ()
+    """The first 100 packages that have an update which no patch installs, for a hold, a pin or a
+    conflict. They are not counted."""
     problem: str = ""
-    """Why the updates could not be counted."""
+    """Why the updates could not be counted, or not all of them."""
 
 
 class Evidence(Model):

@@ -1,6 +1,8 @@
 """A plan for programs, and as Markdown that reads as well in a terminal as in a pull request."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
 
@@ -9,6 +11,7 @@ from pydantic.alias_generators import to_camel
 from bke_operator.admin.planning.run import ClusterPlan, Step
 from bke_operator.api.base import Key, Object
 from bke_operator.cli.tables import aligned, plain
+from bke_operator.wording import listed
 from bke_operator.workload.scene import Findings
 
 _HEADINGS = ("Wave", "Worker", "Group", "Operation", "Disruption", "Changes")
@@ -55,7 +58,10 @@ def _parts(plan: ClusterPlan, found: Findings | None) -> Iterator[str]:
     yield _table([_HEADINGS, *map(_row, plan.steps)]) if plan.steps else "No worker would change."
     if any(step.on_request for step in plan.steps):
         yield "What is on request waits for `bke-operator update`, or for `updatePolicy: Auto`."
+    yield from _diffs(plan.steps)
     yield _list("What waits", (f"{step.worker}: {step.waits}" for step in plan.steps if step.waits))
+    hooks = (f"{step.worker}: {', '.join(step.hooks)}" for step in plan.steps if step.hooks)
+    yield _list("Hooks around the drains", dict.fromkeys(hooks))
     blockers = (f"{step.worker}: {each}." for step in plan.steps for each in step.blockers)
     yield _list("What would hold up a drain", dict.fromkeys(blockers))
     outages = (f"{step.worker}: {each}." for step in plan.steps for each in step.outages)
@@ -63,6 +69,18 @@ def _parts(plan: ClusterPlan, found: Findings | None) -> Iterator[str]:
     yield _list("Notes", plan.notes)
     if found:
         yield from _rehearsal(found)
+
+
+def _diffs(steps: Sequence[Step]) -> Iterator[str]:
+    """Show each diff once. No line of a host's file can end its block, or steer a terminal."""
+    workers = defaultdict[str, list[str]](list)
+    for step in steps:
+        for diff in step.diffs:
+            workers[diff].append(step.worker)
+    for diff, named in workers.items():
+        text = "".join(c if c.isprintable() or c in "\n\t" else "?" for c in diff)
+        fence = max(re.findall("`+", text), key=len, default="") + "```"
+        yield f"On {listed(named)}:\n\n{fence}diff\n{text}\n{fence}"
 
 
 def _rehearsal(found: Findings) -> Iterator[str]:

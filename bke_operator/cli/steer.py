@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from bke_operator.admin.board import Board
     from bke_operator.admin.progress import Selection
     from bke_operator.api.node import BKENode
+    from bke_operator.api.rollout import PatchSettings
     from bke_operator.kube.client import Client
 
 Judge = Callable[["Board"], tuple[bool, list[str]]]
@@ -30,34 +31,33 @@ Judge = Callable[["Board"], tuple[bool, list[str]]]
 _HELP = {
     "Update": "Bring workers' hosts in line with their settings and profiles, each in its turn.",
     "Reboot": "Drain and reboot workers, each in its turn.",
-    "Patch": "Install the updates of the hosts' own packages, each worker in its turn.",
     "Cancel": "Withdraw the updates, reboots and patches that workers have been asked for.",
 }
+_Every = Annotated[bool, typer.Option("--all", help="Choose every worker.")]
+_Namespace = Annotated[
+    str, typer.Option("--namespace", "-n", help="The workers' namespace. Default: search all.")
+]
+_Wait = Annotated[bool, typer.Option(help="Show the progress until it is over.")]
+_Timeout = Annotated[
+    float, typer.Option(min=0, help="How many seconds to wait. Default: no limit.")
+]
 
 
 def command(verb: str) -> Callable[..., None]:
     def steer(
         nodes: NodeNames = None,
         selector: Selector = "",
-        every: Annotated[bool, typer.Option("--all", help="Choose every worker.")] = False,
-        namespace: Annotated[
-            str,
-            typer.Option("--namespace", "-n", help="The workers' namespace. Default: search all."),
-        ] = "",
-        wait: Annotated[bool, typer.Option(help="Show the progress until it is over.")] = True,
-        timeout: Annotated[
-            float, typer.Option(min=0, help="How many seconds to wait. Default: no limit.")
-        ] = 0,
+        every: _Every = False,
+        namespace: _Namespace = "",
+        wait: _Wait = True,
+        timeout: _Timeout = 0,
         output: Output = OutputFormat.TABLE,
         kubeconfig: Kubeconfig = None,
         context: Context = None,
     ) -> None:
         from bke_operator.admin import steering
-        from bke_operator.admin.progress import Selection
 
-        if sum(map(bool, (nodes, selector, every))) != 1:
-            raise Error("give either names, or -l SELECTOR, or --all")
-        chosen = Selection(namespace, set(nodes or ()), selector)
+        chosen = _selection(nodes, selector, every, namespace)
 
         async def work(client: "Client") -> None:
             found = await steering.find_to_change(client, chosen)
@@ -77,14 +77,76 @@ def command(verb: str) -> Callable[..., None]:
     return steer
 
 
-async def _ask(client: "Client", nodes: Sequence["BKENode"], verb: str, are_all: bool) -> Judge:
+def patch(
+    nodes: NodeNames = None,
+    selector: Selector = "",
+    every: _Every = False,
+    namespace: _Namespace = "",
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only name each worker's packages.")
+    ] = False,
+    security: Annotated[
+        bool, typer.Option("--security", help="Install only security updates.")
+    ] = False,
+    exclude: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Leave these packages as they are. Repeatable."),
+    ] = None,
+    like: Annotated[
+        str, typer.Option(metavar="ROLLOUT", help="Install the versions of this earlier rollout.")
+    ] = "",
+    wait: _Wait = True,
+    timeout: _Timeout = 0,
+    output: Output = OutputFormat.TABLE,
+    kubeconfig: Kubeconfig = None,
+    context: Context = None,
+) -> None:
+    """Install the updates of the hosts' own packages, each worker in its turn.
+
+    Exits with 0 if all succeed. Ctrl-C only stops the watching.
+    """
+    from bke_operator.admin import patching, steering
+    from bke_operator.cli import patch_view
+
+    chosen = _selection(nodes, selector, every, namespace)
+    asked = patching.settings(security, exclude or (), like)
+
+    async def work(client: "Client") -> None:
+        found = await steering.find_to_change(client, chosen)
+        if dry_run:
+            patch_view.show(await patching.preview(client, found, asked), output)
+            return
+        shown = replace(chosen, namespace=found[0].key.namespace)
+        await patching.earlier(client, shown.namespace, asked)
+        judge = await _ask(client, found, "Patch", every, asked)
+        if wait:
+            await _follow(client, shown, judge, output, timeout)
+
+    with_client(kubeconfig, context, work)
+
+
+def _selection(nodes: list[str] | None, selector: str, every: bool, namespace: str) -> "Selection":
+    from bke_operator.admin.progress import Selection
+
+    if sum(map(bool, (nodes, selector, every))) != 1:
+        raise Error("give either names, or -l SELECTOR, or --all")
+    return Selection(namespace, set(nodes or ()), selector)
+
+
+async def _ask(
+    client: "Client",
+    nodes: Sequence["BKENode"],
+    verb: str,
+    are_all: bool,
+    asked: "PatchSettings | None" = None,
+) -> Judge:
     from bke_operator.admin import outcomes, steering
     from bke_operator.api.record import Purpose
     from bke_operator.wording import listed
 
     for line in (await steering.outages(client, nodes))[:10]:
         typer.echo(f"{'If it needs a drain: ' * (verb == 'Update')}{plain(line)}.", err=True)
-    made = await steering.ask(client, nodes, Purpose(verb), are_all=are_all)
+    made = await steering.ask(client, nodes, Purpose(verb), asked, are_all=are_all)
     workers, rollouts = (listed(each.key.name for each in some) for some in (nodes, made))
     typer.echo(f"{verb} asked of {workers}, as rollout {rollouts}.", err=True)
 

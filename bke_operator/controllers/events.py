@@ -10,6 +10,7 @@ from bke_operator.api.base import Key, Metadata, timestamp
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.states import Event
+from bke_operator.controllers.notifications import Notifier, payload
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.wording import few
 
@@ -23,14 +24,22 @@ _MAX_OWN = 100  # of one batch, so that a storm does not hold up all other event
 class Events:
     """What happens to many nodes at once becomes one event that names them."""
 
-    def __init__(self, client: Client) -> None:
-        self._client = client
+    def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
+        self._client, self._notifier = client, Notifier(client, tasks, self._complain)
         self._pending: dict[tuple[Key, str, Event, str], list[Metadata]] = {}
         self._wanted = asyncio.Event()
 
     def add(
-        self, cluster: BKECluster, event: Event, text: str, node: BKENode | None = None
+        self,
+        cluster: BKECluster,
+        event: Event,
+        text: str,
+        node: BKENode | None = None,
+        rollout: str = "",
     ) -> None:
+        if event.is_news:
+            workers, said = ([node.key.name], f"{node.key.name}: {text}") if node else ([], text)
+            self._notifier.send(cluster, payload(cluster.key, event, said, workers, rollout))
         nodes = self._pending.setdefault((cluster.key, cluster.metadata.uid, event, text), [])
         if node:
             nodes.append(node.metadata)
@@ -48,6 +57,10 @@ class Events:
                 is_shared = event.is_warning or event.ends_a_disruption
                 for node in nodes[:_MAX_OWN] if is_shared else ():
                     await self._post("BKENode", node.key, node.uid, event, text)
+
+    def _complain(self, cluster: BKECluster, text: str) -> None:
+        log.warning("%s", text)
+        self.add(cluster, Event.NOTIFICATION_FAILED, text)
 
     async def _gather(self) -> None:
         """A moment, or up to four seconds while several nodes keep coming."""

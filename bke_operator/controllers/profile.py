@@ -70,7 +70,7 @@ class ProfileReconciler(Reconciler):
             return last
         found: list[object] = []
         problem, namespace = "", profile.key.namespace
-        for file in (each for each in profile.spec.files if each.content is None):
+        for file in (each for each in profile.spec.files if each.ref):
             try:
                 found.append(await references.read_content(self._context.client, namespace, file))
             except Failure as failure:

@@ -1,8 +1,10 @@
 """Writes to BKE objects. Each is fenced by the Lease, and by the object's UID or version."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
+from bke_operator import telemetry
 from bke_operator.api import names
 from bke_operator.api.base import Key, Model, Object
 from bke_operator.api.cluster import BKECluster, ClusterStatus
@@ -10,7 +12,7 @@ from bke_operator.api.node import BKENode, NodeStatus
 from bke_operator.api.pool import BKENodePool, PoolStatus
 from bke_operator.api.profile import BKEHostProfile, ProfileStatus
 from bke_operator.api.record import Record
-from bke_operator.api.rollout import BKERollout, RolloutStatus
+from bke_operator.api.rollout import BKERollout, RolloutRecord, RolloutStatus
 from bke_operator.kube.client import Client, Conflict, NotFound
 from bke_operator.kube.resources import (
     BKE_CLUSTERS,
@@ -78,8 +80,26 @@ class Store:
                 raise NotFound(404, f"BKENode {node.key} is gone")
             node = fresh
 
+    async def change_rollout_record(
+        self, rollout: BKERollout, change: Callable[[BKERollout], RolloutRecord]
+    ) -> None:
+        """Compare and swap until it holds."""
+        while (record := change(rollout)) != rollout.record:
+            with suppress(Conflict):
+                await self.annotate_rollout(rollout, {names.NODE_RECORD: str(record)})
+                return
+            stored = await self.client.get(BKE_ROLLOUTS, rollout.key)
+            if not stored or stored["metadata"]["uid"] != rollout.metadata.uid:
+                raise NotFound(404, f"BKERollout {rollout.key} is gone")
+            rollout = self.inventory.rollouts.remember(stored)
+
     async def write_node_status(self, node: BKENode, status: NodeStatus) -> BKENode:
-        return self.inventory.nodes.remember(await self._write_status(BKE_NODES, node, status))
+        """Store a status, and log each entry that its history has gained."""
+        known = self.latest(node).status.history
+        stored = await self._write_status(BKE_NODES, node, status)
+        for entry in (each for each in status.history if each not in known):
+            telemetry.audit(entry.whole(node.key))
+        return self.inventory.nodes.remember(stored)
 
     async def write_cluster_status(self, cluster: BKECluster, status: ClusterStatus) -> BKECluster:
         return self.inventory.clusters.remember(

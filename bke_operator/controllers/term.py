@@ -41,7 +41,7 @@ class Term:
                 keys=self.keys,
                 claims=self.claims,
                 store=Store(client, self.inventory, self.fence),
-                events=Events(client),
+                events=Events(client, tasks),
                 connections=Connections(client, tasks, self.dial, self._stored_servers),
                 real_hosts=self.real_hosts,
                 tasks=tasks,

@@ -3,7 +3,7 @@
 import base64
 
 from bke_operator.api import names
-from bke_operator.api.base import Key, Object
+from bke_operator.api.base import Key, Object, SecretRef
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.kube.client import Client
@@ -27,6 +27,10 @@ def text_of(secret: Object) -> dict[str, str]:
 
 async def read_labelled(client: Client, key: Key) -> dict[str, str]:
     return labelled_text(key, await client.get(SECRETS, key))
+
+
+async def read_referred(client: Client, namespace: str, ref: SecretRef | None) -> dict[str, str]:
+    return await read_labelled(client, Key(namespace, ref.name)) if ref else {}
 
 
 def labelled_text(key: Key, secret: Object | None) -> dict[str, str]:

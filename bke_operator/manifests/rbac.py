@@ -115,6 +115,7 @@ def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[
 
     everywhere = [
         _rule("", "nodes", f"{_READ} patch delete"),
+        _rule("", "nodes/status", "patch"),  # the conditions that tell of a drain
         _rule("", "pods", "list delete"),
         _rule("", "pods/eviction", "create"),
         _rule("apps", "deployments replicasets statefulsets", "get"),  # are their Pods back?

@@ -4,6 +4,7 @@ A host keeps nothing between calls. `inspect` reads its facts, `diff` compares t
 and changes nothing, and `apply` carries out what `diff` has found.
 """
 
+import math
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, IntEnum, auto
@@ -14,7 +15,7 @@ from bke_operator.api.errors import Failure
 from bke_operator.api.states import StepName
 from bke_operator.api.target import Credentials
 from bke_operator.artifacts import Artifact, Component
-from bke_operator.provisioners.packages import Patch
+from bke_operator.provisioners.packages import Order, Patch, Survey
 from bke_operator.provisioners.plan import Script
 
 Report = Callable[[StepName], Awaitable[None]]
@@ -97,6 +98,7 @@ class Change:
     touches: tuple[str, ...] = ()  # the paths that the command may write or remove
     units: tuple[str, ...] | None = None  # to restart, if not those that `needs` implies
     values: tuple[tuple[str, str, str], ...] = ()  # name, old and new, of those that are no secret
+    shows: tuple[str, bytes] | None = None  # a path and its new content, if that is no secret
     can_wait: bool = False  # for an update that is asked for, or that restarts the kubelet anyway
 
     @property
@@ -114,6 +116,8 @@ class Changes:
     kubelet: str = ""  # the version that replaces the present one
     staged: tuple[Artifact, ...] = ()  # the programs that `stage` has put on the host
     patches: tuple[Patch, ...] = ()
+    exclude: tuple[str, ...] = ()  # packages that those must not bring along
+    preferred: Mapping[str, str] = field(default_factory=dict)  # versions of those that they may
     obstacle: str = ""  # why none of it can be done
 
     @classmethod
@@ -121,9 +125,11 @@ class Changes:
         return cls(facts, (Change(f"the kubelet to {version}", Needs.DRAIN),), version)
 
     @classmethod
-    def of_patches(cls, facts: Facts, patches: Sequence[Patch]) -> "Changes":
+    def of_patches(cls, facts: Facts, order: Order, survey: Survey) -> "Changes":
+        patches, versions = order.patches(survey), order.versions.get(survey.system)
         items = tuple(Change(str(patch), Needs.DRAIN) for patch in patches)
-        return cls(facts, items, patches=tuple(patches))
+        preferred = versions.got if versions else {}
+        return cls(facts, items, patches=patches, exclude=order.exclude, preferred=preferred)
 
     @property
     def needs(self) -> Needs:
@@ -176,8 +182,11 @@ class Host(Protocol):
     async def logs(self) -> str:
         """Return the last lines from its kernel and services, with no secret in them."""
 
-    async def patches(self, *, refresh: bool) -> tuple[Patch, ...]:
-        """List the updates of its own packages. With `refresh`, it asks its repositories first."""
+    async def patches(self, *, max_age: float = math.inf, exclude: Sequence[str] = ()) -> Survey:
+        """List its packages' updates. It first refreshes lists that are `max_age` seconds old."""
+
+    async def read_files(self, paths: Sequence[str]) -> Mapping[str, bytes]:
+        """Return the content of those that are there, and small enough to be shown."""
 
     async def prepare(
         self, facts: Facts, report: Report, hooks: Callable[[], Awaitable[None]]
@@ -201,7 +210,8 @@ class Host(Protocol):
         Return the problem of each that could be tried, which is empty if it works.
         """
 
-    async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None: ...
+    async def run_hook(self, step: StepName, script: Script) -> None:
+        """Run a script, or raise NotYet. One of a join or a reset succeeds only once."""
 
     def diff(self, facts: Facts) -> Changes:
         """Compare what a worker has with what a join would give it now. A pure function.

@@ -1,6 +1,7 @@
 """Fake Nodes, as KWOK knows them. There is no host, so most steps have nothing to do."""
 
 import asyncio
+import math
 import re
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
@@ -9,14 +10,16 @@ from dataclasses import dataclass, field
 
 from bke_operator.api import names
 from bke_operator.api.base import Object
-from bke_operator.api.cluster import ClusterSpec, Hook
+from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.errors import Failure
+from bke_operator.api.hooks import Hook
 from bke_operator.api.node import BKENode
 from bke_operator.api.power import Call, Power, Redfish
 from bke_operator.api.record import Record, Stage
 from bke_operator.api.states import FAILED, Reason, State, StepName
 from bke_operator.api.target import Credentials
 from bke_operator.kube import usage
+from bke_operator.provisioners import hooks
 from bke_operator.provisioners.host import (
     NEEDS_OF_IMPACT,
     Change,
@@ -28,7 +31,7 @@ from bke_operator.provisioners.host import (
     Report,
     Standing,
 )
-from bke_operator.provisioners.packages import Patch
+from bke_operator.provisioners.packages import Patch, Survey, is_among
 from bke_operator.provisioners.plan import TAKEN_OVER, Plan, Script, changed_parts, host_settings
 from bke_operator.provisioners.power import Bmc
 from bke_operator.workload.cluster_info import ClusterInfo
@@ -69,8 +72,15 @@ class FakeHosts:
     async def answers(self, plan: Plan) -> bool:
         return not plan.node.metadata.flag(names.NOT_READY)
 
-    async def scripts(self, node: BKENode, hooks: Sequence[Hook], site: str) -> Sequence[Script]:
+    async def script(self, node: BKENode, hook: Hook) -> Script:
+        return Script(str(hook), "", hook.timeout_seconds)
+
+    async def site_scripts(self, node: BKENode, stage: str) -> Sequence[Script]:
         return ()
+
+    def calls(self, node: BKENode, hook: Hook) -> bool:
+        """Keep a rehearsal from taking its worker's namesake off a real load balancer."""
+        return hooks.stays_local(hook, node)
 
     @asynccontextmanager
     async def open(self, plan: Plan, nodes: Nodes, metadata: NodeMetadata) -> AsyncIterator[Host]:
@@ -138,12 +148,27 @@ class FakeHost:
     async def logs(self) -> str:
         return ""
 
-    async def patches(self, *, refresh: bool) -> tuple[Patch, ...]:
-        """Those that its annotation names, until they are installed."""
-        node, wanted = self.nodes.cached(self._name), self.plan.node.pin(names.PENDING_PATCHES)
-        if node and node.annotations.get(names.FAKE_PATCHES) == wanted:
-            return ()
-        return tuple(Patch(name, "1", "2", True) for name in wanted.replace(",", " ").split())
+    async def patches(self, *, max_age: float = math.inf, exclude: Sequence[str] = ()) -> Survey:
+        """List those that its annotation names, until they are installed."""
+        named = self.plan.node.pin(names.PENDING_PATCHES).replace(",", " ").split()
+        held = tuple(name for name in named if is_among(name, exclude))
+        has = {name: "2" if name in self._patched else "1" for name in named if name not in held}
+        waiting = tuple(Patch(name, "1", "2", True) for name in has if name not in self._patched)
+        return Survey(waiting, has, "no system", held_back=held)
+
+    @property
+    def _patched(self) -> list[str]:
+        """The packages that it has got, since its annotation last changed."""
+        node = self.nodes.cached(self._name)
+        noted, _, left = (node.annotations.get(names.FAKE_PATCHES, "") if node else "").partition(
+            ";"
+        )
+        named = noted.replace(",", " ").split()
+        is_current = noted == self.plan.node.pin(names.PENDING_PATCHES)
+        return [name for name in named if is_current and name not in left.split()]
+
+    async def read_files(self, paths: Sequence[str]) -> Mapping[str, bytes]:
+        return {}
 
     async def prepare(
         self, facts: Facts, report: Report, hooks: Callable[[], Awaitable[None]]
@@ -167,9 +192,10 @@ class FakeHost:
 
     async def apply(self, changes: Changes) -> bool:
         if changes.patches:
-            await self._tell_kubelet(
-                {names.FAKE_PATCHES: self.plan.node.pin(names.PENDING_PATCHES)}
-            )
+            waiting = {each.package for each in (await self.patches()).waiting}
+            left = " ".join(sorted(waiting - {each.package for each in changes.patches}))
+            noted = self.plan.node.pin(names.PENDING_PATCHES) + (left and f";{left}")
+            await self._tell_kubelet({names.FAKE_PATCHES: noted})
         elif not changes.kubelet:
             self.written.clear()
             self.written.update(self._settings)
@@ -203,7 +229,7 @@ class FakeHost:
     async def look_from_pod(self, uid: str, peer: str, resolves: bool) -> Mapping[str, str]:
         return {}
 
-    async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None: ...
+    async def run_hook(self, step: StepName, script: Script) -> None: ...
 
     async def use_servers(self, servers: Sequence[str]) -> None: ...
 

@@ -1,5 +1,6 @@
 """What a host should be like: all that the controllers hand to a provisioner."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
@@ -12,12 +13,13 @@ from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.selectors import matches
 from bke_operator.api.target import Target
 from bke_operator.provisioners import redaction
+from bke_operator.provisioners.kubelet_template import Template
 from bke_operator.provisioners.profiles import Declared
-from bke_operator.provisioners.template import Template
 
 Secrets = Mapping[str, Mapping[str, str]]
 TAKEN_OVER = "take-over"  # among the settings of an adopted worker that is to be managed
-_OPTIONAL = ("profiles", "hostAliases", TAKEN_OVER)
+_VALUES = "templateValues"
+_OPTIONAL = ("profiles", "hostAliases", _VALUES, TAKEN_OVER)
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,11 @@ class Script:
     name: str
     text: str
     seconds: int
+
+
+def unix(script: str) -> str:
+    """Undo what an editor on Windows does to a script."""
+    return script.removeprefix("\ufeff").replace("\r\n", "\n")
 
 
 @dataclass(frozen=True)
@@ -116,11 +123,18 @@ def secrets_of_cluster(cluster: ClusterSpec) -> Iterator[str]:
 def host_settings(node: BKENode, cluster: ClusterSpec, declared: Declared) -> dict[str, str]:
     """A short digest of each part of the specs that an update can bring to a host."""
     own = {"profiles": declared.digest} if declared.digest else {}
+    if declared.has_templates:
+        own[_VALUES] = fingerprint(json.dumps(spec_labels(node, cluster), sort_keys=True))
     if node.spec.kubelet:
         own["kubelet"] = fingerprint(node.spec.kubelet_over(cluster.settings.kubelet))
     if node.spec.manage and node.pin(names.PIN_ADOPTED):
         own[TAKEN_OVER] = "1"
     return cluster.host_settings | own if own else cluster.host_settings
+
+
+def change_of(settings: Mapping[str, str]) -> str:
+    """Digest the change that these settings are. One template is one change, on every host."""
+    return names.digest({part: each for part, each in settings.items() if part != _VALUES})
 
 
 def changed_parts(applied: Mapping[str, str], wanted: Mapping[str, str]) -> list[str]:
@@ -136,11 +150,16 @@ def given_labels(node: BKENode, cluster: ClusterSpec) -> dict[str, str]:
     return names.WORKER_LABELS | labels | pool
 
 
+def spec_labels(node: BKENode, cluster: ClusterSpec) -> dict[str, str]:
+    """Return a worker's labels, without those that only its Node has and its kubelet can write."""
+    return node.metadata.labels | given_labels(node, cluster)
+
+
 def select(
     profiles: Iterable[BKEHostProfile], node: BKENode, cluster: ClusterSpec
 ) -> tuple[BKEHostProfile, ...]:
     """Pick a worker's profiles. They may hold secrets, so no label of a kubelet's counts."""
     if not profiles:
         return ()
-    labels = node.metadata.labels | given_labels(node, cluster)
+    labels = spec_labels(node, cluster)
     return tuple(each for each in profiles if matches(each.selector, labels))

@@ -1,5 +1,6 @@
 """What all the profiles of one worker come to. Pure functions."""
 
+import base64
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,9 +9,29 @@ from typing import Any, Literal
 
 from bke_operator import tables
 from bke_operator.api import names
-from bke_operator.api.profile import BKEHostProfile, Impact, ProfileSpec
+from bke_operator.api.profile import BKEHostProfile, Impact, ProfileSpec, User
 
-Kind = Literal["sysctl", "module", "package", "file", "script", "kubeletConfig", "containerd"]
+Kind = Literal[
+    "sysctl",
+    "module",
+    "package",
+    "version",
+    "file",
+    "script",
+    "kubeletConfig",
+    "containerd",
+    "user",
+    "shell",
+    "member",
+    "key",
+    "service",
+]
+ABSENT = "absent"
+_SERVICES = {
+    "Enabled": "enabled,running",
+    "Disabled": "disabled,stopped",
+    "Masked": "masked,stopped",
+}
 IMPACTS: tuple[Impact, ...] = ("None", "Drain", "Reboot")
 _CRI_TABLES = ("io.containerd.grpc.v1.cri", "io.containerd.cri.v1.runtime")
 # Each other field of KubeletConfiguration is spelt like its flag.
@@ -43,7 +64,20 @@ class Item:
         return ".".join(self.path)
 
     def __str__(self) -> str:
-        return f"{self.kind} {self.name}"
+        return described(self.kind, self.name)
+
+
+def described(kind: str, name: str) -> str:
+    """Name an item for people."""
+    user, _, what = name.partition(":")
+    if kind == "key":
+        return f"SSH key {base64.b64decode(what).decode().split()[-1][-30:]} of {user}"
+    named = {
+        "member": f"group {what} of {user}",
+        "shell": f"shell of {name}",
+        "version": f"package {name}",
+    }
+    return named.get(kind, f"{kind} {name}")
 
 
 @dataclass(frozen=True)
@@ -61,6 +95,14 @@ class Declared:
     @cached_property
     def kubelet_config(self) -> tables.Table:
         return self.table("kubeletConfig")
+
+    @cached_property
+    def pinned(self) -> list[str]:
+        return [item.name for item in self.of("version")]
+
+    @cached_property
+    def has_templates(self) -> bool:
+        return any(item.value.template for item in self.of("file"))
 
     def hidden_by(self, flag: str) -> Item | None:
         """Find the field of KubeletConfiguration that this flag of the kubelet would win over."""
@@ -120,20 +162,39 @@ def containerd_settings(spec: ProfileSpec) -> tables.Table:
 
 
 def _declarations(spec: ProfileSpec) -> Iterator[tuple[Kind, tables.KeyPath, Any]]:
-    for name in spec.packages:
+    for name, _, version in (each.partition("=") for each in spec.packages):
         yield "package", (name,), None
+        if version:
+            yield "version", (name,), version
+    for name in spec.absent_packages:
+        yield "package", (name,), ABSENT
+        yield "version", (name,), ABSENT
+    for user in spec.users:
+        yield from _account(user)
     for name in spec.kernel_modules:
         yield "module", (name.replace("-", "_"),), None
     for file in spec.files:
         yield "file", (file.path,), file.model_copy(update={"mode": file.permissions})
     for name, value in sorted(spec.sysctls.items()):
         yield "sysctl", (sysctl_name(name),), " ".join(value.split())
+    for service in spec.services:
+        yield "service", (service.name.removesuffix(".service"),), _SERVICES[service.state]
     for script in spec.scripts:
         yield "script", (script.name,), script
     for path, value in sorted(tables.leaves(spec.kubelet_config).items()):
         yield "kubeletConfig", path, value
     for path, value in sorted(tables.leaves(containerd_settings(spec)).items()):
         yield "containerd", path, value
+
+
+def _account(user: User) -> Iterator[tuple[Kind, tables.KeyPath, Any]]:
+    yield "user", (user.name,), "present"
+    if user.shell:
+        yield "shell", (user.name,), user.shell
+    for group in user.groups:
+        yield "member", (f"{user.name}:{group}",), "yes"
+    for line in user.ssh_keys:
+        yield "key", (f"{user.name}:{base64.b64encode(line.strip().encode()).decode()}",), "yes"
 
 
 def shown(value: object) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Protocol
 
-from bke_operator.api.cluster import ClusterSpec, Hook
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.hooks import Hook
 from bke_operator.api.node import BKENode
 from bke_operator.api.power import Call, Power, Redfish
 from bke_operator.api.states import State
@@ -41,8 +42,13 @@ class Provisioner(Protocol):
     async def answers(self, plan: Plan) -> bool:
         """Whether anything runs at the host's address, be it only a kernel. No login is tried."""
 
-    async def scripts(self, node: BKENode, hooks: Sequence[Hook], site: str) -> Sequence[Script]:
-        """Those of the hooks, and then those of this stage of BKE's, if one is named."""
+    async def script(self, node: BKENode, hook: Hook) -> Script: ...
+
+    async def site_scripts(self, node: BKENode, stage: str) -> Sequence[Script]:
+        """Read BKE's own scripts for this stage."""
+
+    def calls(self, node: BKENode, hook: Hook) -> bool:
+        """Tell whether a hook's HTTP request is sent for this kind of worker."""
 
     def open(
         self, plan: Plan, nodes: Nodes, metadata: NodeMetadata

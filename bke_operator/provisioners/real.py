@@ -5,20 +5,21 @@ from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from bke_operator.api.base import Key, SecretRef
-from bke_operator.api.cluster import ClusterSpec, Hook
+from bke_operator.api.base import SecretRef
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.hooks import Hook
 from bke_operator.api.node import BKENode
 from bke_operator.api.power import Call, Power, Redfish
 from bke_operator.api.states import State
 from bke_operator.kube.client import Client
 from bke_operator.management.keys import KeyStore
-from bke_operator.management.secrets import read_labelled
+from bke_operator.management.secrets import read_referred
 from bke_operator.provisioners import references, site_scripts
+from bke_operator.provisioners.endpoint import Endpoint
 from bke_operator.provisioners.host import Host
 from bke_operator.provisioners.plan import Plan, Script
 from bke_operator.provisioners.power import Bmc
 from bke_operator.provisioners.power.calls import switch
-from bke_operator.provisioners.power.http import Endpoint
 from bke_operator.provisioners.power.redfish import RedfishBmc
 from bke_operator.workload import joining
 from bke_operator.workload.cluster_info import ClusterInfo
@@ -67,9 +68,14 @@ class RealHosts:
             secrets[ref.name] = await self._secret(plan.node, ref)
         return await self.ssh.knock(replace(plan, secrets=secrets))
 
-    async def scripts(self, node: BKENode, hooks: Sequence[Hook], site: str) -> Sequence[Script]:
-        own = await references.read_scripts(self.client, node.metadata.namespace, hooks)
-        return own + (await site_scripts.read(self.client, site, node.spec.ip) if site else [])
+    async def script(self, node: BKENode, hook: Hook) -> Script:
+        return await references.read_script(self.client, node.metadata.namespace, hook)
+
+    async def site_scripts(self, node: BKENode, stage: str) -> Sequence[Script]:
+        return await site_scripts.read(self.client, stage, node.spec.ip)
+
+    def calls(self, node: BKENode, hook: Hook) -> bool:
+        return True
 
     @asynccontextmanager
     async def open(self, plan: Plan, nodes: Nodes, metadata: NodeMetadata) -> AsyncIterator[Host]:
@@ -84,4 +90,4 @@ class RealHosts:
             yield host
 
     async def _secret(self, node: BKENode, ref: SecretRef | None) -> dict[str, str]:
-        return await read_labelled(self.client, Key(node.key.namespace, ref.name)) if ref else {}
+        return await read_referred(self.client, node.key.namespace, ref)

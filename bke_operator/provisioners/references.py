@@ -1,14 +1,14 @@
 """Resolving what BKE objects refer to, into values that a provisioner can use."""
 
 import base64
-from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
 from bke_operator import sealing
 from bke_operator.api.base import Key
-from bke_operator.api.cluster import BKECluster, ClusterSpec, Hook
+from bke_operator.api.cluster import BKECluster, ClusterSpec
 from bke_operator.api.errors import Error, Failure
+from bke_operator.api.hooks import Hook
 from bke_operator.api.node import BKENode
 from bke_operator.api.profile import File
 from bke_operator.api.states import Reason
@@ -17,8 +17,8 @@ from bke_operator.kube.resources import CONFIG_MAPS, KUBELET_CONFIGS, SECRETS
 from bke_operator.management.inventory import secrets_of
 from bke_operator.management.keys import KeyStore
 from bke_operator.management.secrets import decoded, labelled, read_labelled
+from bke_operator.provisioners.kubelet_template import Template
 from bke_operator.provisioners.plan import Plan, Script, Secrets, secrets_of_cluster
-from bke_operator.provisioners.template import Template
 from bke_operator.sealing import SealError
 
 
@@ -62,23 +62,18 @@ async def _read_all(client: Client, namespace: str, wanted: set[str]) -> Secrets
     return {name: await read_labelled(client, Key(namespace, name)) for name in sorted(wanted)}
 
 
-async def read_scripts(client: Client, namespace: str, hooks: Sequence[Hook]) -> list[Script]:
-    scripts = []
-    for hook in hooks:
-        key = Key(namespace, hook.config_map)
-        data = (await client.get(CONFIG_MAPS, key) or {}).get("data", {})
-        if hook.key not in data:
-            message = f"ConfigMap {key} is missing, or has no key {hook.key}. Add it."
-            raise Failure(Reason.HOOK_FAILED, message)
-        scripts.append(
-            Script(f"{hook.config_map}/{hook.key}", data[hook.key], hook.timeout_seconds)
-        )
-    return scripts
+async def read_script(client: Client, namespace: str, hook: Hook) -> Script:
+    key = Key(namespace, hook.config_map)
+    data = (await client.get(CONFIG_MAPS, key) or {}).get("data", {})
+    if hook.key not in data:
+        message = f"ConfigMap {key} is missing, or has no key {hook.key}. Add it."
+        raise Failure(Reason.HOOK_FAILED, message)
+    return Script(str(hook), data[hook.key], hook.timeout_seconds)
 
 
 async def read_content(client: Client, namespace: str, file: File) -> tuple[bytes, str]:
     """Return what a profile's file refers to, and the UID of the object that holds it."""
-    ref = file.secret_key_ref or file.config_map_key_ref
+    ref = file.ref
     assert ref
     key, kind = Key(namespace, ref.name), SECRETS if file.secret_key_ref else CONFIG_MAPS
     holder = await client.get(kind, key) or {}
@@ -97,7 +92,7 @@ async def with_contents(client: Client, plan: Plan) -> Plan:
     """One that cannot be read holds up an update, and neither a reboot nor a repair."""
     contents, unreadable = {}, ""
     for item in plan.declared.of("file"):
-        if item.value.content is None:
+        if item.value.ref:
             try:
                 found = await read_content(client, plan.node.key.namespace, item.value)
                 contents[item.name] = found[0]

@@ -1,11 +1,13 @@
 """What a disruption puts on a Node, as patches. What others have put there stays theirs."""
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from bke_operator.api import names
 from bke_operator.api.base import Object
 from bke_operator.workload.nodes import Node
 
+UNBALANCED = "node.kubernetes.io/exclude-from-external-load-balancers"
 _STEERING = {"key": names.LEAVING_TAINT, "effect": "PreferNoSchedule"}
 OUT_OF_SERVICE = {"key": names.OUT_OF_SERVICE_TAINT, "value": "nodeshutdown", "effect": "NoExecute"}
 
@@ -16,11 +18,21 @@ def disrupted(node: Node, purpose: str, now: datetime) -> Object:
     return _annotating(node, {names.DISRUPTED_FOR: note} | _shield(node, "true"))
 
 
-def cordoned(node: Node, note: str) -> Object:
-    if node.unschedulable:
-        return {}
-    annotations = {names.CORDONED_FOR: note}
-    return {"metadata": {"annotations": annotations}, "spec": {"unschedulable": True}}
+def cordoned(node: Node, note: str, every: Iterable[Node]) -> Object:
+    """Cordon a Node, and have external load balancers leave it unless it is their last."""
+    patch: Object = {}
+    if not node.unschedulable:
+        patch = {"metadata": {"annotations": {names.CORDONED_FOR: note}}}
+        patch["spec"] = {"unschedulable": True}
+    if UNBALANCED not in node.labels and any(_can_stand_in(each, node) for each in every):
+        patch.setdefault("metadata", {})["labels"] = {UNBALANCED: names.OPERATOR}
+    return patch
+
+
+def _can_stand_in(other: Node, node: Node) -> bool:
+    is_leaving = UNBALANCED in other.labels or names.DISRUPTED_FOR in other.annotations
+    is_like = other.name != node.name and other.is_fake == node.is_fake
+    return is_like and other.ready and not is_leaving
 
 
 def steered(node: Node) -> Object:
@@ -47,7 +59,7 @@ def in_service(node: Node) -> Object:
 
 
 def lifted(node: Node, *, cordon: bool = False, steering: bool = False) -> Object:
-    """Takes off what `disrupted` has put on, and the other two if asked."""
+    """Take off our marks; the cordon and the steering taint only if asked."""
     annotations: dict[str, str | None] = {names.DISRUPTED_FOR: None, **_shield(node, None)}
     spec: Object = {}
     if cordon:
@@ -56,6 +68,8 @@ def lifted(node: Node, *, cordon: bool = False, steering: bool = False) -> Objec
     if steering and _STEERING in node.taints:
         spec["taints"] = [taint for taint in node.taints if taint != _STEERING]
     patch = _annotating(node, annotations)
+    if node.labels.get(UNBALANCED) == names.OPERATOR:
+        patch.setdefault("metadata", {})["labels"] = {UNBALANCED: None}
     return {"metadata": {}, **patch, "spec": spec} if spec else patch
 
 

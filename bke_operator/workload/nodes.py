@@ -24,6 +24,8 @@ _OUR_ANNOTATIONS = (
     *(names.CORDONED_FOR, names.DISRUPTED_FOR, names.NO_SCALE_DOWN, names.SHIELDED),
     *(names.NODE_RECORD, names.FAKE_PATCHES),
 )
+LIFECYCLE = ("MaintenancePlanned", "MaintenanceInProgress", "DrainInProgress", "Drained")
+OUR_REASON = "BKEOperator"
 _BLIP = (timedelta(minutes=1), timedelta(minutes=5))  # then Kubernetes itself evicts the Pods
 _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 
@@ -51,6 +53,7 @@ class Node:
     conditions: Mapping[str, str]  # the status of each, by its type
     heartbeat: str = field(compare=False)
     resource_version: str = field(compare=False)
+    our_conditions: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, obj: Object) -> Self:
@@ -83,6 +86,9 @@ class Node:
             ),
             heartbeat=ready.get("lastHeartbeatTime") or "",
             resource_version=metadata["resourceVersion"],
+            our_conditions=tuple(
+                kind for kind in LIFECYCLE if conditions.get(kind, {}).get("reason") == OUR_REASON
+            ),
         )
 
     @property

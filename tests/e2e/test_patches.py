@@ -1,6 +1,9 @@
 """Patching real hosts from repositories on their own disks."""
 
+import csv
 import json
+
+import pytest
 
 from bke_operator.api import names
 from tests.support import until
@@ -91,3 +94,79 @@ def test_dnf_installs_a_profiles_package_patches_and_says_why_it_fails(real, clu
     said = real.cli("patch", host.name, check=False)
     assert said.returncode == 1 and "dnf says: Error in PREIN scriptlet" in said.stderr
     assert cluster.reach(host.name, "PatchFailed")["host"]["patches"]["all"] == 1
+
+
+@pytest.mark.parametrize("manager", ["apt", "dnf"])
+def test_a_patch_month(real, cluster, manager):
+    """A canary, newer builds, the rest with the canary's versions, and the auditor's query."""
+    canary, later, stale = hosts = [real.fresh_host() for _ in range(3)]
+    publish, suffix, release = (deb, "", "") if manager == "apt" else (rpm, ".noarch", "-1")
+    install = "dpkg -i /srv/main/*.deb" if manager == "apt" else "rpm -i /srv/rpms/noarch/*"
+    for host in hosts:
+        if manager == "dnf":
+            make_like_rhel(real, host)
+        host.sh("".join(publish(name, "1") for name in ("ssl", "ceph-osd", "editor")) + install)
+        host.sh(publish("ssl", "2" if host is not stale else "1.5") + publish("ceph-osd", "2"))
+    cluster.join(*hosts)
+
+    def patch(*words, **options):
+        return real.cli("patch", "-n", cluster.name, *words, **options)
+
+    patch(canary.name, "--exclude", "ceph-*")
+    first = patched(cluster, canary)
+    for host in hosts:
+        host.sh(publish("ssl", "3") + publish("editor", "2"))
+    preview = json.loads(
+        patch(later.name, "--like", first["rollout"], "--dry-run", "-ojson").stdout
+    )
+    assert [(p["package"], p["new"]) for p in preview["workers"][0]["packages"]] == [
+        (f"ssl{suffix}", f"2{release}")
+    ]
+    stopped = patch("--all", "--like", first["rollout"], check=False)
+    assert stopped.returncode == 1 and f"versions that {canary.name} got" in stopped.stderr
+    assert not cluster.node(stale.name)["spec"].get("unschedulable")
+    stale.sh(publish("ssl", "2"))
+    real.cli("rollout", "retry", "-n", cluster.name)
+    patched(cluster, stale)
+    patched(cluster, later)
+
+    audit = real.cli("history", "-n", cluster.name, "--since=1d", "--package=*", "-ocsv").stdout
+    rows = list(csv.DictReader(audit.splitlines()))
+    assert sorted((r["name"], r["package"], r["from"], r["to"], r["result"]) for r in rows) == [
+        (name, f"ssl{suffix}", f"1{release}", f"2{release}", "Succeeded")
+        for name in sorted(host.name for host in hosts)
+    ]
+    assert all(row["requestedBy"] and row["rollout"] for row in rows)
+    assert cluster.status(later.name)["host"]["patches"]["all"] == 3
+    assert f"ssl{suffix} 1{release} -> 2{release}" in real.operator_log()
+
+
+def test_what_trips_a_patch_on_a_lived_in_host(real, cluster):
+    """A hold, a conflict, an automatic package, a killed dpkg, a stopped runtime, a dead mirror."""
+    host = real.fresh_host()
+    old = "".join(deb(name, "1") for name in ("held", "clash", "victim", "dep"))
+    host.sh(f"""
+        {old} dpkg -i /srv/main/*.deb; apt-mark hold held; apt-mark auto dep
+        {deb("held", "2", suite="security")}
+        {deb("clash", "2", "echo 'Breaks: victim' >>DEBIAN/control", suite="security")}
+        {deb("dep", "2", postinst="systemctl stop containerd")}
+        {deb("cut", "1", postinst="[ -e /cut ] || { touch /cut; kill -9 $PPID; }")}
+        dpkg -i /srv/main/cut_1.deb || true
+    """)
+    assert host.sh("ls /var/lib/dpkg/updates").stdout
+    cluster.join(host)
+    cluster.patch_cluster(driftCheckSeconds=2)
+    counts = until(lambda: cluster.status(host.name).get("host", {}).get("patches"), 60)
+    cluster.patch_cluster(driftCheckSeconds=3600)
+    assert (counts["all"], counts["heldBack"]) == (2, ["clash", "held"])
+
+    real.cli("patch", host.name)
+    assert "Held back: clash, held." in patched(cluster, host)["message"]
+    assert installed(host, "held", "clash", "dep") == ["1", "1", "2"]
+    assert "dep" in host.sh("apt-mark showauto; dpkg --audit").stdout.split()
+    host.sh("systemctl is-active containerd; dpkg -s cut | grep 'ok installed'")
+
+    host.sh("echo 'deb [trusted=yes] http://127.0.0.1:9/sec ./' >/etc/apt/sources.list.d/dead.list")
+    said = real.cli("patch", host.name, check=False)
+    assert said.returncode == 1 and "127.0.0.1:9/sec" in said.stderr
+    assert cluster.status(host.name)["host"]["patches"].keys() == {"heldBack", "problem"}

@@ -108,10 +108,17 @@ def patch_a_fleet(fleet, reader):
     workers = join(fleet, 2)
     fleet.kubectl("annotate", "bn", "--all", f"{names.PENDING_PATCHES}=openssl")
     until(lambda: all(fleet.status(name).get("host", {}).get("patches") for name in workers))
-    assert "Installed openssl 1 -> 2." in reader.follow()
+    printed = reader.follow()
+    assert blocks(reader.page, "text")[0] in printed and printed.count(",openssl,1,2,") == 2
     assert results(fleet, "worker-1", "Patch") == ["Succeeded", "Unchanged"]
     assert results(fleet, "worker-2", "Patch") == ["Succeeded"]
     assert spec(fleet)["patchPolicy"] == "Security"
+
+
+def convert_an_ansible_role(fleet, reader):
+    join(fleet, 1)
+    reader.follow()
+    assert results(fleet, "worker-1", "Update") == ["Succeeded"]
 
 
 def upgrade_kubernetes(fleet, reader):

@@ -15,7 +15,10 @@ BMC = {"redfish": {"url": "https://bmc.invalid"}}
 WEB = {"apiVersion": "apps/v1", "kind": "Deployment", "namespace": "apps", "name": "web"}
 SPEC = {
     "rollout": {"gates": [WEB | {"expression": "self.status.readyReplicas >= 3"}]},
-    "hooks": {"preReset": [{"configMap": "scripts", "key": "a"}]},
+    "hooks": {
+        stage: [{"configMap": "scripts", "key": stage}]
+        for stage in ("preDrain", "postReturn", "preReset")
+    },
 }
 
 
@@ -267,3 +270,5 @@ CASES = {
     ),
 }
 CASES |= {f"{n} that is given back": blocked_at_first(CASES[n]) for n in ("taint", "removal")}
+for name in ("upgrade", "second update", "patch that fails", "taint that is given back"):
+    CASES[name].spec = CASES[name].spec | {"hooks": {}}

@@ -139,6 +139,10 @@ class Server:
             return self.scale(key.name, *(each["value"] for each in body))
         if isinstance(body, list):
             return self._put(plural, key, old | {"status": body[-1]["value"]})
+        if plural == "nodes" and path.endswith("/status"):  # a strategic merge of its conditions
+            changed = {each["type"]: each for each in body["status"]["conditions"]}
+            every = {each["type"]: each for each in old["status"].get("conditions", ())} | changed
+            body = {"status": {"conditions": [c for c in every.values() if "$patch" not in c]}}
         fence = body.get("preconditions") or body.get("metadata", {})
         if any(fence.get(f, old["metadata"][f]) != old["metadata"][f] for f in _FENCES):
             raise Conflict(409, "changed")

@@ -1,6 +1,7 @@
 """Hosts for the world in memory. Unlike fake ones they die, hang, are busy and obey max-pods."""
 
 import asyncio
+import math
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 
@@ -45,6 +46,7 @@ class Machine:
     has_undone: bool = False
     network_seconds: float = 0  # after a boot, until Pods get an address
     runs_pods: bool = True
+    hook_answers: dict[str, Failure] = field(default_factory=dict)  # by the script's name
 
 
 class Machines(FakeHosts):
@@ -55,6 +57,7 @@ class Machines(FakeHosts):
     def __init__(self, world, instant: bool) -> None:
         self._world, self._all, self.instant = world, {}, instant
         self.kubelet_breaks: set[str] = set()  # from FAULTS, on each host that gets a new one
+        self.hooks: list[tuple[str, str]] = []  # the worker and the script, of each success
         self.lasting: set[str] = set()  # those that no rollback ends
 
     def __getitem__(self, name: str) -> Machine:
@@ -173,9 +176,16 @@ class _Host(FakeHost):
         assert self._machine
         return await super().boot_id()
 
-    async def patches(self, *, refresh: bool):
-        await asyncio.sleep(self._machine.mirror_seconds if refresh else 0)
-        return await super().patches(refresh=refresh)
+    async def patches(self, *, max_age=math.inf, exclude=()):
+        await asyncio.sleep(self._machine.mirror_seconds if max_age < math.inf else 0)
+        return await super().patches(exclude=exclude)
+
+    async def run_hook(self, step, script) -> None:
+        machine = self._machine
+        await asyncio.sleep(0.5)
+        if answer := machine.hook_answers.get(script.name):
+            raise answer
+        self.world.machines.hooks.append((self._name, script.name))
 
     async def try_sandbox(self, facts) -> None:
         assert self._machine

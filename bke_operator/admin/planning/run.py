@@ -7,10 +7,10 @@ from datetime import UTC, datetime
 
 from bke_operator.admin import rollouts
 from bke_operator.admin.checking.files import Manifest
-from bke_operator.admin.checking.sources import Sources, connector
+from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.planning import membership, obstacles, snapshot
 from bke_operator.admin.planning.overlay import Objects, Value, overlaid
-from bke_operator.admin.planning.workers import DRAIN, REBOOT, Worker, examined
+from bke_operator.admin.planning.workers import DRAIN, REBOOT, Worker, examined, observations
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster
@@ -19,7 +19,6 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import Purpose
 from bke_operator.api.rollout import BKERollout
-from bke_operator.api.states import Provisioning
 from bke_operator.controllers.disruption.member import Member
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.rollout.forecast import Forecast, forecast
@@ -34,9 +33,6 @@ from bke_operator.kube.resources import (
     DISRUPTION_BUDGETS,
 )
 from bke_operator.management.inventory import heeded, in_force
-from bke_operator.management.keys import KeyStore
-from bke_operator.provisioners.kwok import FakeHosts
-from bke_operator.provisioners.real import RealHosts
 from bke_operator.wording import listed
 from bke_operator.workload import gates, labels
 from bke_operator.workload.connection import Workload
@@ -64,6 +60,8 @@ class Step:
     waits: str = ""
     blockers: Sequence[str] = ()
     outages: Sequence[str] = ()
+    hooks: Sequence[str] = ()  # those around its drain
+    diffs: Sequence[str] = ()  # of the files that an update writes
 
 
 @dataclass
@@ -136,7 +134,13 @@ class _Planner:
 
     async def _look_ahead(self, step: Step, worker: Worker, budgets: Sequence[Object]) -> None:
         workload, spec, node = self.workload, self.cluster.spec.drain, worker.seen.joined
-        absence = _ABSENCES.get(step.operation, Absence.BRIEF)
+        absence, hooks = _ABSENCES.get(step.operation, Absence.BRIEF), self.cluster.spec.hooks
+        step.hooks = [
+            f"{stage} {hook}"
+            for stage, given in (("preDrain", hooks.pre_drain), ("postReturn", hooks.post_return))
+            for hook in given
+            if hook.is_for(worker.seen.labels)
+        ]
         if node:
             step.blockers = await obstacles.of_drain(workload, node, spec, absence, budgets)
         if node and absence is not Absence.FOR_GOOD:
@@ -168,24 +172,13 @@ class _Planner:
                 yield Value(f"{kind} {key.name} {membership.PRUNED}")
 
     def _observations(self) -> Iterator[Observation]:
-        keys = KeyStore(self.client, in_use=lambda: True)  # so it never makes a key
-        now, real = datetime.now(UTC), RealHosts(self.client, keys, connector())
-        for _, node in sorted(self.objects.nodes.items()):
-            if node.cluster_key != self.cluster.key or node.spec.is_control_plane:
-                continue
-            hosts = real if node.provisioning is Provisioning.SSH else FakeHosts()
-            found = self.workload.nodes.cached(node.node_name)
-            yield Observation(
-                node,
-                now,
-                hosts,
-                self.cluster,
-                self.workload.info,
-                found=found,
-                profiles=self.profiles,
-                rollouts=self.rollouts,
-                pool=self.objects.pools.get(node.pool_key) if node.pool_key else None,
-            )
+        every = (node for _, node in sorted(self.objects.nodes.items()))
+        nodes = [
+            n for n in every if n.cluster_key == self.cluster.key and not n.spec.is_control_plane
+        ]
+        for seen in observations(self.client, self.cluster, self.workload, self.profiles, nodes):
+            pool = self.objects.pools.get(seen.node.pool_key) if seen.node.pool_key else None
+            yield replace(seen, rollouts=self.rollouts, pool=pool)
 
     def _at_once(self, workers: Sequence[Worker]) -> Iterator[Step]:
         for worker in workers:
@@ -247,7 +240,9 @@ def _steps(
 ) -> Iterator[Step]:
     def step(name: str, purpose: Purpose) -> Step:
         worker, group = workers[name], members[name].group
-        return Step(name, purpose, worker.cost(purpose), worker.values(purpose), group=group)
+        diffs = list(filter(None, worker.diffs.values())) if purpose is Purpose.UPDATE else []
+        cost, values = worker.cost(purpose), worker.values(purpose)
+        return Step(name, purpose, cost, values, group=group, diffs=diffs)
 
     waves = {wave: n for n, wave in enumerate(sorted({turn.wave for turn in found.turns}), 1)}
     for turn in found.turns:

@@ -1,19 +1,33 @@
 """Observing a worker as the operator would, and finding what would change on it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from itertools import islice
 
+from bke_operator.admin.checking.sources import connector
 from bke_operator.admin.planning.overlay import Value
 from bke_operator.api import names
+from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
+from bke_operator.api.node import BKENode
+from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import Purpose
+from bke_operator.api.states import Provisioning
 from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
+from bke_operator.kube.client import Client
+from bke_operator.management.keys import KeyStore
+from bke_operator.provisioners import redaction
 from bke_operator.provisioners.host import Change, Needs
+from bke_operator.provisioners.kwok import FakeHosts
 from bke_operator.provisioners.plan import changed_parts
+from bke_operator.provisioners.real import RealHosts
 from bke_operator.workload.connection import Workload
 
 DRAIN, REBOOT = "drain", "reboot"
+_DIFF_LINES = 200
 _COSTS = {
     Needs.NOTHING: "none",
     Needs.KUBELET_RESTART: "restart kubelet",
@@ -28,6 +42,7 @@ class Worker:
     seen: Observation
     changes: tuple[Change, ...] = ()  # of an update
     note: str = ""
+    diffs: Mapping[str, str] = field(default_factory=dict)  # of its profiles' files, by path
 
     def values(self, purpose: Purpose) -> list[Value]:
         node = self.seen.joined
@@ -74,6 +89,22 @@ class Worker:
             yield from [Value(*each) for each in change.values] or [Value(change.what)]
 
 
+def observations(
+    client: Client,
+    cluster: BKECluster,
+    workload: Workload,
+    profiles: tuple[BKEHostProfile, ...],
+    nodes: Iterable[BKENode],
+) -> Iterator[Observation]:
+    """See these workers of a cluster as the operator does."""
+    keys = KeyStore(client, in_use=lambda: True)  # so it never makes a key
+    now, real = datetime.now(UTC), RealHosts(client, keys, connector())
+    for node in nodes:
+        hosts = real if node.provisioning is Provisioning.SSH else FakeHosts()
+        found = workload.nodes.cached(node.node_name)
+        yield Observation(node, now, hosts, cluster, workload.info, found=found, profiles=profiles)
+
+
 async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> Worker:
     """Compare a worker's host anew, if it can be read."""
     if not seen.joined or not seen.cluster:
@@ -94,13 +125,25 @@ async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> Worke
 async def _compared(seen: Observation, workload: Workload) -> Worker:
     async with seen.host(workload) as host:
         changes = probing.differences(seen, host, await host.inspect())
+        shown = dict(each.shows for each in changes.items if each.shows)
+        present = await host.read_files(list(shown)) if shown else {}
     found = probing.described(seen, changes)
     if not changes and not changes.obstacle:
         record = seen.node.record.with_host(applied=seen.host_settings)
         seen = _annotated(seen, names.NODE_RECORD, str(record))
     fixed = found.immutable and f"{', '.join(found.immutable)} cannot change in place."
     seen = seen.with_status(seen.node.status.model_copy(update={"host": found}))
-    return Worker(seen, () if fixed else changes.items, fixed or found.obstacle or found.problem)
+    diffs = {path: _diff(path, present.get(path, b""), new) for path, new in shown.items()}
+    note = fixed or found.obstacle or found.problem
+    return Worker(seen, () if fixed else changes.items, note, diffs)
+
+
+def _diff(path: str, old: bytes, new: bytes) -> str:
+    if b"\0" in old + new:
+        return ""
+    before, after = (redaction.cleaned(each.decode(errors="replace"), ()) for each in (old, new))
+    lines = difflib.unified_diff(before.splitlines(), after.splitlines(), path, path, lineterm="")
+    return "\n".join(islice(lines, _DIFF_LINES))
 
 
 def _estimated(seen: Observation, note: str) -> Worker:

@@ -302,7 +302,9 @@ def _behind(demand: Demand, ahead: Sequence[Member]) -> Wait | None:
         return _wait(FOR_GATE, demand, f"{_names(gated, 'held by a gate')}. {way_out}")
     if blocked := [each for each in ahead if each.disruption and each.disruption.blocked]:
         way_out = f"{remedies.command('status', _first(blocked))} names them, and the way out."
-        return _wait(FOR_WORKLOADS, demand, f"{_names(blocked, 'held up by Pods')}. {way_out}")
+        return _wait(
+            FOR_WORKLOADS, demand, f"{_names(blocked, 'held up by Pods or hooks')}. {way_out}"
+        )
     if resting := list(filter(_rests, ahead)):
         way_out = (
             f"Raise maxUnavailable, or end that with {remedies.end_maintenance(_first(resting))}."

@@ -143,7 +143,7 @@ class Member:
     @property
     def holds_unused_grant(self) -> bool:
         disruption = self.disruption
-        if not disruption or disruption.stage is not Stage.PREPARE or disruption.cordoned:
+        if not (disruption and disruption.is_unused):
             return False
         return self.paused or not self.demand(disruption.purpose)
 

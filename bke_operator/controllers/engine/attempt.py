@@ -1,17 +1,19 @@
 """What any work on a worker is given, and what it returns."""
 
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Protocol
 
-from bke_operator.api.cluster import ClusterSpec, Hook
+from bke_operator.api.cluster import ClusterSpec
+from bke_operator.api.hooks import Hook
 from bke_operator.api.states import Event, State, StepName
 from bke_operator.api.upkeep import Evidence, HostStatus
 from bke_operator.controllers.engine.handle import Handle
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.client import ApiError
-from bke_operator.provisioners.host import Facts, Host, LoginFailure
+from bke_operator.provisioners import hooks
+from bke_operator.provisioners.host import Host, LoginFailure
 from bke_operator.workload.connection import Workload
 from bke_operator.workload.nodes import Node
 
@@ -86,13 +88,32 @@ class Attempt:
                 raise
             yield host
 
-    async def run_hooks(
-        self, host: Host, facts: Facts, step: StepName, hooks: Sequence[Hook]
-    ) -> None:
+    async def run_hooks(self, host: Host, step: StepName, given: Sequence[Hook]) -> None:
+        """Run the hooks of a join or a reset, and then BKE's own scripts for that stage."""
+
+        async def logged_in() -> Host:
+            return host
+
         site = _SITE_STAGES.get(step, "") if self.spec.user_system_scripts else ""
-        if hooks or site:
+        own = [hook for hook in given if hook.is_for(self.seen.labels)]
+        if own or site:
             await self.progress.enter(step)
-            node = self.handle.latest
-            for script in await self.seen.provisioner.scripts(node, hooks, site):
-                self.handle.require_lead()
-                await host.run_hook(facts, step, script)
+        for hook in own:
+            await self.run_hook(logged_in, step, hook)
+        for script in (
+            await self.seen.provisioner.site_scripts(self.seen.node, site) if site else ()
+        ):
+            self.handle.require_lead()
+            await host.run_hook(step, script)
+
+    async def run_hook(
+        self, host: Callable[[], Awaitable[Host]], step: StepName, hook: Hook
+    ) -> None:
+        """Run one hook. Only a script has the `host` logged in to."""
+        provisioner, node = self.seen.provisioner, self.handle.latest
+        self.handle.require_lead()
+        if not hook.http:
+            script = await provisioner.script(node, hook)
+            await (await host()).run_hook(step, script)
+        elif provisioner.calls(node, hook):
+            await hooks.call(hook, node, await self.handle.secret(hook.http.credentials_secret_ref))

@@ -45,7 +45,7 @@ _NO_ACCESS = (
 
 
 def kind_of(reason: Reason) -> Kind:
-    if reason.is_delay:
+    if reason.is_delay or reason is Reason.HOOK_FAILED:  # neither is the fault of a change
         return Kind.TRANSIENT
     return Kind.NO_ACCESS if reason in _NO_ACCESS else Kind.BROKEN
 

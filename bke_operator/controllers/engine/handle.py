@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from bke_operator.api import names
-from bke_operator.api.base import Key, Object
+from bke_operator.api.base import Key, Object, SecretRef
 from bke_operator.api.cluster import BKECluster, ClusterSpec
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.record import Purpose, Record
-from bke_operator.api.rollout import BKERollout
+from bke_operator.api.rollout import BKERollout, RolloutRecord
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.disruption.deletions import Deletions
 from bke_operator.controllers.disruption.ledger import Change, Ledger
@@ -21,6 +21,7 @@ from bke_operator.controllers.wait import Wait
 from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.management.pools import change_pool, recording
+from bke_operator.management.secrets import read_referred
 from bke_operator.workload.connection import Workload
 from bke_operator.workload.nodes import Node
 
@@ -72,6 +73,9 @@ class Handle:
     async def reread_cluster(self) -> None:
         """Read its BKECluster live, so that a pause or a limit that was just set counts."""
         await self._context.cluster_reads.get(self._began.cluster_key)
+
+    async def secret(self, ref: SecretRef | None) -> Mapping[str, str]:
+        return await read_referred(self._context.client, self._began.key.namespace, ref)
 
     async def closed_gate(self) -> str:
         return await self._context.closed_gate(self._began.cluster_key)
@@ -159,12 +163,29 @@ class Handle:
 
     def rollouts(self, purpose: Purpose) -> tuple[str, ...]:
         """Return the ids of the rollouts that this work on the worker would answer."""
-        wanted = [
-            key for key, each in self.open_rollouts().items() if each.spec.operation == purpose
-        ]
-        shares = self.member().shares if wanted else {}
+        wanted = {k: r for k, r in self.open_rollouts().items() if r.spec.operation == purpose}
+        member = self.member() if wanted else Member(self._began.key)
+        demand, shares = member.demand(purpose), member.shares
+        first = self.rollout_named(demand.rollout) if demand else None
         unanswered = (Standing.WAITING, Standing.ACTIVE, Standing.FAILED)
-        return tuple(key for key in wanted if key in shares and shares[key].standing in unanswered)
+        alike = [key for key, r in wanted.items() if not first or r.spec.patch == first.spec.patch]
+        alike.sort(key=lambda key: not first or key != first.id)
+        return tuple(key for key in alike if key in shares and shares[key].standing in unanswered)
+
+    def rollout(self, purpose: Purpose) -> BKERollout | None:
+        """Return the first of those, whose settings this work goes by."""
+        disruption = self.record.disruption
+        ids = (disruption and disruption.rollouts) or self.rollouts(purpose)
+        every = self._context.inventory.all_rollouts(self._began.cluster_key)
+        return next((each for each in every if each.id in ids[:1]), None)
+
+    def rollout_named(self, name: str) -> BKERollout | None:
+        return self._context.inventory.rollouts.get(self._began.key._replace(name=name))
+
+    async def change_rollout(
+        self, rollout: BKERollout, change: Callable[[BKERollout], RolloutRecord]
+    ) -> None:
+        await self._context.store.change_rollout_record(rollout, change)
 
     @property
     def is_skipped(self) -> bool:

@@ -192,6 +192,10 @@ class Keeper:
         operation, result = self._operation, conclusion.result
         own = operation.shown.succeeded if result is Result.SUCCEEDED else operation.shown.failed
         telemetry.RESULTS.labels(operation.purpose, result).inc()
+        if operation.rules.leaves and result is Result.SUCCEEDED:  # no status is left to take it
+            notes = self.disruption or Disruption(operation.purpose, Stage.SETTLE)
+            entry = records.entry_with(notes, result=result.value, message=conclusion.message)
+            telemetry.audit(entry.whole(self._handle.latest.key))
         if event := conclusion.event or _EVENTS.get(result, own):
             self._attempt.progress.conclude(event, conclusion.message)
 

@@ -40,7 +40,9 @@ def granted(
         new = replace(new, interrupted=old)
     elif old:
         old = old.interrupted or old
-        new = replace(new, cordoned=old.cordoned, baseline=old.baseline, surged=old.surged)
+        new = replace(
+            new, hooked=old.hooked, cordoned=old.cordoned, baseline=old.baseline, surged=old.surged
+        )
     return replace(record, disruption=new)
 
 

@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 from bke_operator.api import names
 from bke_operator.api.node import LastFailure
-from bke_operator.api.record import Delay, Disruption, Purpose, Stage
+from bke_operator.api.record import Delay, Disruption, Purpose
 from bke_operator.api.states import Reason, State, StepName
 from bke_operator.controllers.disruption.budget import FOR_TURN, STOPPED, in_turn
 from bke_operator.controllers.engine.operation import DELAY
@@ -107,8 +107,12 @@ def _deletion(seen: Observation) -> Decision:
     if not seen.info and not seen.out_of_reach:
         return Decision(Action.NOTHING)
     if node.retained:
-        if disruption and disruption.cordoned and seen.out_of_reach:
-            return Decision(Action.WAIT, seen.out_of_reach)  # to lift our cordon
+        if (
+            disruption
+            and (disruption.cordoned or disruption.hooked is not None)
+            and seen.out_of_reach
+        ):
+            return Decision(Action.WAIT, seen.out_of_reach)  # to take back what we have begun
         return Decision(Action.RELEASE)
     if wait := seen.blocker or seen.out_of_reach:
         return Decision(Action.WAIT, wait)
@@ -194,7 +198,6 @@ def _next_in(seen: Observation, disruption: Disruption) -> Decision | None:
     if purpose is Purpose.REMOVE:
         return Decision(Action.GIVE_BACK, purpose=purpose)
     if disruption.can_be_cancelled and not demand.wants(seen, purpose):
-        is_unused = disruption.stage is Stage.PREPARE and not disruption.cordoned
-        return None if is_unused else Decision(Action.GIVE_BACK, purpose=purpose)
+        return None if disruption.is_unused else Decision(Action.GIVE_BACK, purpose=purpose)
     is_resting = seen.is_drained and not disruption.baseline
     return None if is_resting else Decision(Action.OPERATE, purpose=purpose)

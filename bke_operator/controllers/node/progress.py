@@ -35,6 +35,8 @@ _DOING = {
     StepName.REGISTER: "Waiting for the kubelet to register its Node.",
     StepName.SANDBOX: "Starting a container from the pause image.",
     StepName.POST_JOIN: "Running the postJoin hooks.",
+    StepName.PRE_DRAIN: "Running the preDrain hooks.",
+    StepName.POST_RETURN: "Running the postReturn hooks.",
     StepName.DRAIN: "Draining the Node.",
     StepName.DETACH: "Waiting for volumes to detach.",
     StepName.PRE_RESET: "Running the preReset hooks.",

@@ -9,7 +9,7 @@ from bke_operator.api.base import condition, stamp, timestamp
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import LastFailure, NodeRef, NodeStatus
 from bke_operator.api.record import Result, Stage
-from bke_operator.api.staging import HISTORY_LENGTH, HistoryEntry
+from bke_operator.api.staging import HISTORY_LENGTH, IDLE_ENTRIES, HistoryEntry
 from bke_operator.api.states import FAILED, JOINING, Reason, Retry, State, StepName
 from bke_operator.controllers.node.decision import Action, Decision
 from bke_operator.controllers.node.remarks import remarks
@@ -89,13 +89,17 @@ def for_retry(seen: Observation) -> NodeStatus:
 def _with_entries(status: NodeStatus, *entries: HistoryEntry | None) -> NodeStatus:
     """Add those to the history that it lacks, unless they have dropped out of it by now."""
     history = status.history
-    oldest = history[0].started_at if len(history) == HISTORY_LENGTH else ""
-    new = (each for each in entries if each and each not in history)
-    kept = [each for each in new if each.started_at > oldest or each is entries[0]]
-    if not kept:
+    new = [each for each in entries if each and each not in history]
+    if not new:
         return status
-    kept.sort(key=lambda each: each.started_at)
-    return status.model_copy(update={"history": (*history, *kept)[-HISTORY_LENGTH:]})
+    real = [each for each in history if not each.has_changed_nothing]
+    oldest = real[0].started_at if len(real) >= HISTORY_LENGTH else ""
+    new = [each for each in new if each.started_at > oldest or each is entries[0]]
+    every = [*history, *sorted(new, key=lambda each: each.started_at)]
+    for is_idle, length in ((False, HISTORY_LENGTH), (True, IDLE_ENTRIES)):
+        for each in [each for each in every if each.has_changed_nothing is is_idle][:-length]:
+            every.remove(each)
+    return status.model_copy(update={"history": tuple(every)})
 
 
 def _waiting(seen: Observation, wait: Wait) -> NodeStatus:

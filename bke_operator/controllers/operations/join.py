@@ -47,7 +47,7 @@ async def join(attempt: Attempt) -> Outcome:
         if not runs_containers:  # that was tried while the kubelet started; this one says why not
             await attempt.progress.enter(StepName.SANDBOX)
             await host.try_sandbox(facts)
-        await attempt.run_hooks(host, facts, StepName.POST_JOIN, attempt.spec.hooks.post_join)
+        await attempt.run_hooks(host, StepName.POST_JOIN, attempt.spec.hooks.post_join)
     return Outcome([(Event.JOINED, "Joined the cluster.")], joined=await _finish(attempt, node))
 
 
@@ -107,7 +107,7 @@ async def _judge(attempt: Attempt, facts: Facts, rivals: frozenset[Key]) -> Node
 async def _prepare(attempt: Attempt, host: Host, facts: Facts) -> None:
     async def hooks() -> None:
         await _apply_profiles(attempt, host)
-        await attempt.run_hooks(host, facts, StepName.PRE_JOIN, attempt.spec.hooks.pre_join)
+        await attempt.run_hooks(host, StepName.PRE_JOIN, attempt.spec.hooks.pre_join)
 
     await host.prepare(facts, attempt.progress.enter, hooks)
     attempt.progress.announce(Event.ENV_READY, "The host is ready to join.")

@@ -16,12 +16,7 @@ from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import packages
 from bke_operator.controllers.steps.host import await_idle_host, prove_host
 from bke_operator.controllers.steps.login import prove_login
-from bke_operator.controllers.steps.probation import (
-    await_recovery,
-    begin_probation,
-    take_out,
-    watch_workloads,
-)
+from bke_operator.controllers.steps.probation import VERIFY, await_recovery, take_out
 from bke_operator.controllers.steps.proof import note_what_works, prove_pods
 from bke_operator.controllers.steps.reboot import (
     await_node,
@@ -29,8 +24,9 @@ from bke_operator.controllers.steps.reboot import (
     noting_reboot,
     reboot_host,
 )
-from bke_operator.controllers.steps.taking_out import SETTLE, uncordon
+from bke_operator.controllers.steps.taking_out import SETTLE
 from bke_operator.controllers.worker.observation import Observation
+from bke_operator.provisioners.packages import remarks
 from bke_operator.wording import few
 
 
@@ -38,6 +34,13 @@ def _due(seen: Observation) -> str:
     found = seen.node.status.host and seen.node.status.host.patches
     if not (seen.cluster and found):
         return ""
+    verdicts = (
+        seen.node.record.verdicts.get(r.id)
+        for r in seen.rollouts
+        if r.record.automatic and r.is_open
+    )
+    if any(each and each.purpose is Purpose.PATCH and each.result.is_success for each in verdicts):
+        return ""  # what has come out since is for the next rollout, and its canary
     waiting = {"Security": found.security, "All": found.all}.get(seen.cluster.spec.patch_policy)
     return "PatchPolicy" if waiting else ""
 
@@ -45,6 +48,8 @@ def _due(seen: Observation) -> str:
 def _patched(work: Work) -> Conclusion:
     rebooted = " Rebooted." if work.notes.boot_id else ""
     message = f"Installed {few(packages.installed(work), 3) or 'nothing'}.{rebooted}"
+    host = work.handle.latest.status.host
+    message = " ".join((message, *remarks(host.patches if host else None)))
     return Conclusion(Result.SUCCEEDED, message, noting_reboot(work))
 
 
@@ -82,7 +87,7 @@ PATCH = Operation(
         prove_host,
         prove_pods,
     ),
-    verify=(begin_probation, uncordon, watch_workloads),
+    verify=VERIFY,
     undo=(await_recovery, await_idle_host, packages.check_services, prove_host, prove_pods),
     settle=SETTLE,
     succeeded=_patched,

@@ -3,6 +3,7 @@
 It changes only what disturbs nothing: the files of finished rollouts, and the list of API servers.
 """
 
+import math
 from dataclasses import replace
 
 from bke_operator.api.errors import Failure
@@ -11,7 +12,6 @@ from bke_operator.api.states import Event, Reason
 from bke_operator.api.upkeep import Patches
 from bke_operator.controllers.engine.attempt import Attempt, Outcome
 from bke_operator.controllers.steps.host import drop_previous_files, examine
-from bke_operator.controllers.steps.packages import counted
 from bke_operator.controllers.worker import probing
 from bke_operator.provisioners.host import Facts, Host
 
@@ -32,6 +32,8 @@ async def probe(attempt: Attempt) -> Outcome:
             await _follow_servers(attempt, host, facts)
             found, lost = await examine(attempt, host, facts), facts.health.lost
             if serves and not lost:
+                if not (more or seen.provisioner.instant):  # its repositories may take their time
+                    await attempt.progress.probed(found)
                 more["patches"] = await _survey(attempt, host)
                 more["power_problem"] = await _try_bmc(attempt)
     except Failure as failure:
@@ -64,13 +66,15 @@ async def _follow_servers(attempt: Attempt, host: Host, facts: Facts) -> None:
 
 
 async def _survey(attempt: Attempt, host: Host) -> Patches | None:
-    """Count its updates. Only a policy has it ask its repositories, and holds no rollout."""
+    """Count its updates, by lists that are no older than half the time between two checks."""
     seen, last = attempt.seen, attempt.seen.node.status.host
     if last and last.upkeep == probing.upkeep(seen) and probing.is_uncompared(seen):
         return last.patches
     try:
-        refresh = attempt.spec.patch_policy != "Never" and not seen.blocker
-        return counted(await host.patches(refresh=refresh))
+        is_new_policy = probing.upkeep(seen) != (last.upkeep if last else "")
+        is_asked = seen.node.record.requests.probe
+        max_age = 1 if is_new_policy or is_asked else max(1, attempt.spec.drift_check_seconds / 2)
+        return (await host.patches(max_age=math.inf if seen.blocker else max_age)).counts
     except Failure as failure:
         return Patches(problem=str(failure)[:500])
 

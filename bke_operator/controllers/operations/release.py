@@ -2,16 +2,18 @@
 
 import asyncio
 from contextlib import AsyncExitStack, suppress
+from dataclasses import replace
 
 from bke_operator.api import names
-from bke_operator.api.errors import Error
-from bke_operator.api.states import Event
+from bke_operator.api.errors import Error, Failure
+from bke_operator.api.states import Event, Reason
 from bke_operator.controllers.engine.attempt import Attempt, Outcome
 from bke_operator.controllers.engine.keeper import Keeper
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.steps import surge
 from bke_operator.controllers.steps.fence import Fence
+from bke_operator.controllers.steps.hooks import run_post_return_hooks
 from bke_operator.controllers.steps.reset import revoke_token
 from bke_operator.controllers.steps.taking_out import lift_marks
 
@@ -35,12 +37,16 @@ async def release(attempt: Attempt) -> Outcome:
 
 
 async def _take_back(attempt: Attempt) -> None:
-    if disruption := attempt.handle.record.disruption:
-        operation = OPERATIONS[disruption.purpose]
-        await surge.scale_back(
-            Work(operation, attempt, Keeper(operation, attempt), AsyncExitStack())
-        )
     await lift_marks(attempt, stays=True)
+    if disruption := attempt.handle.record.disruption:
+        if disruption.interrupted:
+            await attempt.handle.change(lambda old: replace(old, disruption=disruption.interrupted))
+        operation = OPERATIONS[(disruption.interrupted or disruption).purpose]
+        async with AsyncExitStack() as logins:
+            work = Work(operation, attempt, Keeper(operation, attempt), logins)
+            await surge.scale_back(work)
+            if work.notes.hooked is not None and (again := await run_post_return_hooks.run(work)):
+                raise Failure(Reason.HOOK_FAILED, again.message)
     if attempt.handle.record.fenced:
         await Fence(attempt.seen, attempt.handle, attempt.workload).lift()
     await revoke_token(attempt)

@@ -6,7 +6,7 @@ from bke_operator.controllers.disruption.member import Rules
 from bke_operator.controllers.engine.failures import Kind
 from bke_operator.controllers.engine.operation import Conclusion, Operation, Shown, step
 from bke_operator.controllers.engine.work import Work
-from bke_operator.controllers.steps import power, reset
+from bke_operator.controllers.steps import hooks, power, reset
 from bke_operator.controllers.steps.departure import take_turn_to_leave
 from bke_operator.controllers.steps.taking_out import SETTLE, drain
 from bke_operator.controllers.steps.workloads import await_replacements, await_workloads
@@ -40,6 +40,7 @@ REMOVE = Operation(
         # A join that was still running may have registered a Node since, or a Pod has come.
         *(each.only_if(reset.is_reached).shown_as(None) for each in _VACATE),
         reset.await_silence,
+        hooks.run_post_return_hooks,  # while the host still runs our scripts
         reset.run_pre_reset_hooks,
         reset.reset_host,
     ),

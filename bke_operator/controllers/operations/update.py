@@ -10,12 +10,7 @@ from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import files
 from bke_operator.controllers.steps.host import await_idle_host, prove_host
 from bke_operator.controllers.steps.login import is_unconfirmed, prove_login
-from bke_operator.controllers.steps.probation import (
-    await_recovery,
-    begin_probation,
-    take_out,
-    watch_workloads,
-)
+from bke_operator.controllers.steps.probation import VERIFY, await_recovery, take_out
 from bke_operator.controllers.steps.proof import note_what_works, prove_pods
 from bke_operator.controllers.steps.reboot import (
     await_node,
@@ -23,9 +18,10 @@ from bke_operator.controllers.steps.reboot import (
     is_rebooting,
     reboot_host,
 )
-from bke_operator.controllers.steps.taking_out import SETTLE, uncordon
+from bke_operator.controllers.steps.taking_out import SETTLE
 from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
+from bke_operator.provisioners.plan import change_of
 
 
 def _due(seen: Observation) -> str:
@@ -65,10 +61,10 @@ UPDATE = Operation(
     Shown(State.UPDATING, Event.UPDATING, Event.UPDATED, Event.UPDATE_FAILED, Reason.UPDATE_FAILED),
     due=_due,
     brings=Delivery(
-        on_worker=lambda seen: names.digest(seen.host_settings),
+        on_worker=lambda seen: change_of(seen.host_settings),
         on_cluster=_settings,
         aftermath="The previous files are back",
-        tried=lambda notes: names.digest(notes.settings) if notes.settings else "",
+        tried=lambda notes: change_of(notes.settings) if notes.settings else "",
     ),
     prepare=(files.stage_files, await_idle_host.only_if(files.needs_reboot), note_what_works),
     take_out=take_out(drains=files.needs_drain),
@@ -84,7 +80,7 @@ UPDATE = Operation(
         prove_pods,
         files.check_settings,
     ),
-    verify=(begin_probation, uncordon, watch_workloads, files.require_ready, files.report_kubelet),
+    verify=(*VERIFY, files.require_ready, files.report_kubelet),
     undo=(
         files.put_back_files,
         reboot_host.only_if(files.reboots_back),

@@ -9,14 +9,9 @@ from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.operations.update import UPDATE
 from bke_operator.controllers.steps import files
 from bke_operator.controllers.steps.host import prove_host
-from bke_operator.controllers.steps.probation import (
-    await_recovery,
-    begin_probation,
-    take_out,
-    watch_workloads,
-)
+from bke_operator.controllers.steps.probation import VERIFY, await_recovery, take_out
 from bke_operator.controllers.steps.proof import note_what_works, prove_pods
-from bke_operator.controllers.steps.taking_out import SETTLE, uncordon
+from bke_operator.controllers.steps.taking_out import SETTLE
 from bke_operator.controllers.worker import asked, probing
 from bke_operator.controllers.worker.observation import Observation
 
@@ -67,7 +62,7 @@ UPGRADE = Operation(
         prove_host,
         prove_pods,
     ),
-    verify=(begin_probation, uncordon, watch_workloads, files.require_ready, files.report_kubelet),
+    verify=(*VERIFY, files.require_ready, files.report_kubelet),
     undo=(files.put_back_files, prove_pods, await_recovery),
     settle=SETTLE,
     succeeded=_upgraded,

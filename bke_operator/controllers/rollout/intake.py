@@ -21,7 +21,7 @@ from bke_operator.api.states import Event
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.worker import asked
-from bke_operator.provisioners.plan import given_labels
+from bke_operator.provisioners.plan import spec_labels
 from bke_operator.provisioners.profiles import merge
 from bke_operator.wording import listed
 
@@ -104,7 +104,7 @@ def selection(context: Context, cluster: BKECluster, selector: Selector) -> str:
     picked = [
         rollouts.mark(node.key.name)
         for node in workers
-        if matches(wanted, node.metadata.labels | given_labels(node, cluster.spec))
+        if matches(wanted, spec_labels(node, cluster.spec))
     ]
     return "all" if len(picked) == len(workers) else " ".join(picked) or "none"
 
@@ -142,7 +142,7 @@ async def _request(
 def _is_covered(context: Context, node: BKENode, purpose: Purpose) -> bool:
     answered = (node.record.disruption and node.record.disruption.rollouts) or ()
     going = demand.going_requests(context.observe(node), purpose)
-    return any(each.id not in answered for each in going)
+    return any(each.id not in answered and not each.spec.patch.dump() for each in going)
 
 
 async def _mark_as_taken(context: Context, node: BKENode) -> None:

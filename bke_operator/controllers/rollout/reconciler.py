@@ -13,6 +13,7 @@ from bke_operator.api.rollout import BKERollout, RolloutStatus
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.manager import Reconciler
 from bke_operator.controllers.rollout import demand, intake, retries, status
+from bke_operator.controllers.rollout.news import News
 from bke_operator.controllers.wait import Wait
 from bke_operator.controllers.worker import asked
 from bke_operator.kube.queue import Queue
@@ -28,7 +29,7 @@ class RolloutReconciler(Reconciler):
 
     def __init__(self, context: Context) -> None:
         self.queue = Queue("bkerollout")
-        self._context = context
+        self._context, self._news = context, News()
         self._asking: dict[Key, set[Key]] = defaultdict(set)  # the workers that have an annotation
 
     def cluster_changed(self, key: Key) -> None:
@@ -137,6 +138,10 @@ class RolloutReconciler(Reconciler):
         store, seen = self._context.store, rollout
         if new != rollout.status:
             rollout = await store.write_rollout_status(rollout, new)
+        cluster = self._context.inventory.clusters.get(seen.cluster_key)
+        for event, text in self._news.of(seen, new, self._context.now()):
+            if cluster:
+                self._context.events.add(cluster, event, text, rollout=seen.key.name)
         if rollout.metadata.annotations != seen.metadata.annotations:
             return
         held_since = new.held_since and datetime.fromisoformat(new.held_since)

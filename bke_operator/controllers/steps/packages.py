@@ -1,10 +1,13 @@
 """Downloading and installing the updates of a host's own packages."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 
-from bke_operator.api.record import Result
-from bke_operator.api.states import StepName
-from bke_operator.api.upkeep import Patches
+from bke_operator.api.errors import Failure
+from bke_operator.api.packing import pack
+from bke_operator.api.record import Purpose, Result
+from bke_operator.api.rollout import BKERollout, PatchSettings, RolloutRecord
+from bke_operator.api.staging import HistoryEntry
+from bke_operator.api.states import Reason, StepName
 from bke_operator.controllers.engine import records
 from bke_operator.controllers.engine.operation import Again, Conclusion, step
 from bke_operator.controllers.engine.work import Work
@@ -14,38 +17,91 @@ from bke_operator.controllers.steps.reboot import is_before_reboot
 from bke_operator.controllers.steps.taking_out import drain
 from bke_operator.provisioners import packages
 from bke_operator.provisioners.host import Changes
-from bke_operator.provisioners.packages import Patch
+from bke_operator.provisioners.packages import UNFINISHED, Order, Patch, Survey
 from bke_operator.wording import few
-
-_IN_HISTORY = 100
 
 
 @step()
 async def download_packages(work: Work) -> Conclusion | None:
     """Download the updates while its Pods still run. If it has none, that is the result."""
-    if not (waiting := await _waiting(work, refresh=True)):
-        await _report(work)
-        return Conclusion(Result.UNCHANGED, "It has no updates to install.")
-    work.announce(f"Installing {few(list(map(str, waiting)), 3)}.")
-    changes = Changes.of_patches(await work.once(facts), waiting)
-    await (await work.host()).stage(changes, work.attempt.progress.enter)
+    host, order = await work.host(), _order(work, work.handle.rollout(Purpose.PATCH))
+    survey = await host.patches(max_age=0, exclude=order.exclude)
+    if not (changes := Changes.of_patches(await work.once(facts), order, survey)):
+        await _report(work, None if order.exclude else survey)
+        return _nothing_to_install(survey)
+    work.announce(f"Installing {few(list(map(str, changes.patches)), 3)}.")
+    try:
+        await host.stage(changes, work.attempt.progress.enter)
+    except Failure as failure:
+        settled = order.versions.get(survey.system)
+        if not settled or failure.reason is not Reason.PATCH_FAILED:
+            raise
+        remedy = "Put those into its repositories, or start another rollout."
+        why = f"It is to get the versions that {settled.by[0]} got. {remedy}"
+        raise work.failure(f"{str(failure).rstrip('.')}. {why}") from None
     return None
+
+
+def _nothing_to_install(survey: Survey) -> Conclusion:
+    remarks = " ".join(packages.remarks(survey.counts))
+    if survey.unreached:
+        return Conclusion(Result.REFUSED, f"It is not known whether it has updates. {remarks}")
+    said = "None of its updates is part of this patch." if survey.waiting else ""
+    return Conclusion(
+        Result.UNCHANGED, f"{said or 'It has no updates to install.'} {remarks}".strip()
+    )
 
 
 @step(StepName.PATCH, needs=(await_idle_host, drain), only_if=is_before_reboot)
 async def install_packages(work: Work) -> None:
-    """Install the updates that still wait."""
-    waiting, host = await _waiting(work), await work.host()
+    """Install the updates that still wait, in the versions that its rollout has settled on."""
+    host, rollout = await work.host(), work.handle.rollout(Purpose.PATCH)
+    before = await host.patches(exclude=(order := _order(work, rollout)).exclude)
+    if rollout and work.notes.can_be_cancelled:
+        order = await _settle(work, rollout, before)
+    changes = Changes.of_patches(await work.once(facts), order, before)
     if work.notes.can_be_cancelled:
-        kernels_first = sorted(waiting, key=lambda each: not packages.is_kernel(each.package))
-        listed = tuple(map(str, kernels_first[:_IN_HISTORY]))
-        await work.commit(entry=records.entry_with(work.notes, packages=listed))
-    if waiting:
-        await host.apply(Changes.of_patches(await work.once(facts), waiting))
+        await work.commit(entry=_listing(work, changes.patches))
+    if changes:
+        await host.apply(changes)
         work.forget(facts)
-    if left := set(waiting) & set(await host.patches(refresh=False)):
-        named = few(list(map(str, left)))
-        raise work.failure(f"These updates still wait after the installation: {named}.")
+    after = await host.patches(exclude=order.exclude)
+    planned = {line.split()[0] for line in installed(work)}
+    if along := [each for each in after.since(before) if each.package not in planned]:
+        work.note_later(entry=_listing(work, along, installed(work)))
+    if left := [str(each) for each in changes.patches if _still_waits(each, after)]:
+        raise work.failure(f"These updates still wait after the installation: {few(left)}.")
+
+
+def _still_waits(patch: Patch, survey: Survey) -> bool:
+    is_unfinished = patch.old == UNFINISHED and patch in survey.waiting
+    return is_unfinished or survey.is_older(patch.package, patch.new)
+
+
+def _order(work: Work, rollout: BKERollout | None) -> Order:
+    asked = rollout.spec.patch if rollout else PatchSettings()
+    like = work.handle.rollout_named(asked.like)
+    order = Order.of(asked, work.attempt.spec.patch_policy, rollout, like)
+    return order.afresh_for(work.seen.node.key.name) if work.notes.can_be_cancelled else order
+
+
+async def _settle(work: Work, rollout: BKERollout, survey: Survey) -> Order:
+    """Store the versions on the rollout, unless another worker has been quicker."""
+    order = Order()
+
+    def settled(stored: BKERollout) -> RolloutRecord:
+        nonlocal order
+        order = _order(work, stored)
+        own = {survey.system: pack(order.settled(survey, work.seen.node.key.name).model_dump())}
+        return stored.record.but(versions=stored.record.versions | own)
+
+    await work.handle.change_rollout(rollout, settled)
+    return order
+
+
+def _listing(work: Work, patches: Iterable[Patch], earlier: Iterable[str] = ()) -> HistoryEntry:
+    lines = sorted((*earlier, *map(str, patches)), key=lambda line: not packages.is_kernel(line))
+    return records.entry_with(work.notes).with_packages(lines)
 
 
 async def host_asks(work: Work) -> bool:
@@ -74,20 +130,11 @@ async def check_services(work: Work) -> Again | None:
 
 
 def installed(work: Work) -> tuple[str, ...]:
-    return work.notes.entry.packages if work.notes.entry else ()
+    return work.notes.entry.all_packages if work.notes.entry else ()
 
 
-def counted(patches: Sequence[Patch]) -> Patches:
-    return Patches(all=len(patches), security=sum(patch.security for patch in patches))
-
-
-async def _waiting(work: Work, *, refresh: bool = False) -> tuple[Patch, ...]:
-    every = await (await work.host()).patches(refresh=refresh)
-    return packages.chosen(every, work.attempt.spec.patch_policy)
-
-
-async def _report(work: Work) -> None:
+async def _report(work: Work, survey: Survey | None = None) -> None:
     host = await work.host()
     found = await examine(work.attempt, host, await work.once(facts))
-    left = counted(await host.patches(refresh=False))
+    left = (survey or await host.patches()).counts
     await work.attempt.progress.probed(found.model_copy(update={"patches": left}))

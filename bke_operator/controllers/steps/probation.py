@@ -11,7 +11,7 @@ from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.proof.watch import Look
 from bke_operator.controllers.steps import workloads
 from bke_operator.controllers.steps.host import check_host
-from bke_operator.controllers.steps.taking_out import always, drain, shun, take_turn
+from bke_operator.controllers.steps.taking_out import RETURN, always, drain, shun, take_turn
 from bke_operator.wording import few
 from bke_operator.workload import availability
 
@@ -121,6 +121,10 @@ async def watch_workloads(work: Work) -> Again | None:
         return again
     work.note_later(baseline=records.recovered(before))
     return None
+
+
+VERIFY = (begin_probation, *RETURN, watch_workloads)
+"""What follows every change of a host."""
 
 
 async def _has_been_blamed(work: Work) -> bool:

@@ -70,8 +70,8 @@ async def _has_hooks(work: Work) -> bool:
 @step(only_if=_has_hooks)
 async def run_pre_reset_hooks(work: Work) -> None:
     await _require_still_deleted(work)
-    hooks, found = work.attempt.spec.hooks.pre_reset, await work.once(_facts)
-    await work.attempt.run_hooks(await work.host(), found, StepName.PRE_RESET, hooks)
+    hooks = work.attempt.spec.hooks.pre_reset
+    await work.attempt.run_hooks(await work.host(), StepName.PRE_RESET, hooks)
 
 
 @step(StepName.RESET)

@@ -12,14 +12,22 @@ from bke_operator.api.record import Baseline, Owner, Purpose, Stage
 from bke_operator.api.states import Event, StepName
 from bke_operator.controllers.disruption.budget import FOR_TURN, FOR_WORKLOADS
 from bke_operator.controllers.engine.attempt import Attempt
-from bke_operator.controllers.engine.operation import Again, Condition, GivenUp, Step, step
+from bke_operator.controllers.engine.operation import (
+    Again,
+    Conclusion,
+    Condition,
+    GivenUp,
+    Step,
+    step,
+)
 from bke_operator.controllers.engine.work import Work
-from bke_operator.controllers.steps import surge, workloads
+from bke_operator.controllers.steps import hooks, surge, workloads
 from bke_operator.kube.backoff import backoff
 from bke_operator.kube.resources import PODS
 from bke_operator.wording import few
-from bke_operator.workload import marks, placement, pods
+from bke_operator.workload import lifecycle, marks, placement, pods
 from bke_operator.workload.drain import Absence, Drain, DrainOptions, Remainder
+from bke_operator.workload.lifecycle import Phase
 from bke_operator.workload.nodes import Node
 
 
@@ -28,12 +36,23 @@ async def always(work: Work) -> bool:
 
 
 def take_turn(*, drains: Condition = always) -> Step:
-    """Make the step that takes the worker's turn, and cordons its Node if it `drains`."""
+    """Make the step that takes the worker's turn, and cordons its Node if it `drains`.
 
-    async def take_turn(work: Work) -> Again | None:
-        if not (again := await _await_turn(work)):
-            await begin(work, drains=await drains(work))
-        return again
+    Its hooks come between the two. They may take hours, so the budget is asked again after them.
+    """
+
+    async def take_turn(work: Work) -> Again | Conclusion | None:
+        if again := await _await_turn(work):
+            return again
+        will_drain = await drains(work)
+        if will_drain and not work.notes.drains and await hooks.are_due(work):
+            if work.notes.stage is Stage.PREPARE:
+                await begin(work, drains=False)
+                await _report(work, Phase.PLANNED)
+            if answer := await hooks.run_pre_drain_hooks.run(work):
+                return answer
+        await begin(work, drains=will_drain)
+        return None
 
     return Step(take_turn)
 
@@ -95,7 +114,7 @@ async def _drains(work: Work) -> bool:
     return work.notes.drains
 
 
-@step(StepName.DRAIN, only_if=_drains)
+@step(StepName.DRAIN, needs=(hooks.run_pre_drain_hooks,), only_if=_drains)
 async def drain(work: Work) -> Again | None:
     """Empty the Node, and cordon it again if an admin or its kubelet has lifted that.
 
@@ -121,7 +140,10 @@ async def drain(work: Work) -> Again | None:
     began = work.now - timedelta(seconds=work.waited)
     if not left or not (node.may_serve(began, work.now) or work.handle.latest.deleting):
         await surge.scale_back(work)
+        if not (left or work.operation.rules.leaves):
+            await _report(work, Phase.DRAINED)
         return None
+    await _report(work, Phase.DRAINING)
     limit = work.spec.drain.timeout_seconds
     return Again(
         f"{_waiting_for(left)} {_way_out(left, work.seen.node.key)}",
@@ -131,6 +153,15 @@ async def drain(work: Work) -> Again | None:
         shown=StepName.DETACH if left.volumes else None,
         is_for_pods=True,
     )
+
+
+async def _report(work: Work, phase: Phase) -> None:
+    if node := work.node:
+        await lifecycle.report(work.workload, node, phase, work.now, _note(work))
+
+
+def _note(work: Work) -> str:
+    return f"{work.operation.purpose} of BKENode {work.seen.node.key}"
 
 
 async def _cordon_again(work: Work, node: Node) -> None:
@@ -183,10 +214,12 @@ async def lift_marks(attempt: Attempt, *, stays: bool) -> None:
     if node and node.owner == attempt.seen.owner:
         ours = bool(disruption and (disruption.interrupted or disruption).cordoned == node.uid)
         attempt.handle.require_lead()
-        await nodes.change(node, lambda now: marks.lifted(now, cordon=ours, steering=stays))
+        node = await nodes.change(node, lambda now: marks.lifted(now, cordon=ours, steering=stays))
+        await lifecycle.report(attempt.workload, node, Phase.NONE, attempt.handle.now())
 
 
-SETTLE = (uncordon, workloads.await_workloads, workloads.await_gates)
+RETURN = (uncordon, hooks.run_post_return_hooks)
+SETTLE = (*RETURN, workloads.await_workloads, workloads.await_gates)
 """What follows every result."""
 
 
@@ -208,9 +241,9 @@ def _ours(work: Work, node: Node) -> str:
 
 async def _cordon(work: Work, node: Node, *, was_ours: bool) -> None:
     """Set a cordon that has been noted, so that no crash leaves one that is not known as ours."""
-    note = f"{work.operation.purpose} of BKENode {work.seen.node.key}"
+    nodes = work.workload.nodes
     work.handle.require_lead()
-    node = await work.workload.nodes.change(node, lambda now: marks.cordoned(now, note))
+    node = await nodes.change(node, lambda now: marks.cordoned(now, _note(work), nodes.all()))
     if work.notes.cordoned and not was_ours and names.CORDONED_FOR not in node.annotations:
         await work.note(cordoned="")  # somebody was quicker
     work.announce("Draining the Node.", Event.DRAIN)

@@ -183,6 +183,12 @@ class Observation:
         return min(filter(None, (self.down_since, *sick)), default=None)
 
     @property
+    def labels(self) -> dict[str, str]:
+        """Those of its Node, of its BKENode and of the specs, by which hooks pick it."""
+        given = given_labels(self.node, self.cluster.spec) if self.cluster else {}
+        return {**(self.ours.labels if self.ours else {}), **self.node.metadata.labels, **given}
+
+    @property
     def power(self) -> Power | None:
         return self.pool.spec.power if self.pool else None
 

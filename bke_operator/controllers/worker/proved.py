@@ -4,9 +4,6 @@ They are kept in the BKECluster's `status.provedSettings`. Format 1 is `Snapshot
 `data` is zlib in base64 of the parts of the spec that an update brings, and of the profiles.
 """
 
-import base64
-import json
-import zlib
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -16,9 +13,11 @@ from bke_operator import remedies, tables
 from bke_operator.api import names
 from bke_operator.api.base import Model, Object
 from bke_operator.api.cluster import BKECluster, ClusterSpec
+from bke_operator.api.packing import pack, unpack
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import Purpose
 from bke_operator.controllers.worker.observation import Observation
+from bke_operator.provisioners.plan import change_of
 
 _LARGEST = 128 << 10
 _SETTINGS = ("clusterConfig", "cluster")
@@ -77,7 +76,7 @@ def obstacle(seen: Observation) -> str:
         Purpose.UPDATE: bool(_usable(snapshot, seen)),
         Purpose.UPGRADE: snapshot.version is not None,
     }
-    brought = names.digest(instead.host_settings), names.digest(instead.version)
+    brought = change_of(instead.host_settings), names.digest(instead.version)
     for stop in (each for each in stops if each.operation in is_known):
         if not is_known[Purpose(stop.operation)] or stop.harmful in brought:
             return (
@@ -107,8 +106,8 @@ def _packed(spec: ClusterSpec, profiles: Sequence[BKEHostProfile]) -> str:
         }
         for each in profiles
     ]
-    data = base64.b64encode(zlib.compress(json.dumps([tables.nested(parts), kept]).encode()))
-    return data.decode() if len(data) <= _LARGEST else ""
+    data = pack([tables.nested(parts), kept])
+    return data if len(data) <= _LARGEST else ""
 
 
 def _usable(
@@ -117,7 +116,7 @@ def _usable(
     """Unpack it, unless a ConfigMap or Secret of its profiles has other content by now."""
     if not snapshot.data:
         return None
-    spec, stored = json.loads(zlib.decompress(base64.b64decode(snapshot.data)))
+    spec, stored = unpack(snapshot.data)
     profiles = tuple(map(BKEHostProfile.model_validate, stored))
     sources = {each.key: each.status.sources for each in seen.profiles}
     has_moved = (

@@ -6,7 +6,7 @@ from http import HTTPStatus
 from bke_operator.api.errors import Failure
 from bke_operator.api.power import Call, Power
 from bke_operator.api.states import Reason
-from bke_operator.provisioners.power.http import Endpoint, refusal
+from bke_operator.provisioners.endpoint import Endpoint
 
 
 async def switch(power: Power, call: Call, ip: str, secret: Mapping[str, str]) -> None:
@@ -18,4 +18,4 @@ async def switch(power: Power, call: Call, ip: str, secret: Mapping[str, str]) -
     # If the host is in that state already, Redfish answers 409, and HPE's iLO this.
     is_so = answer.status == HTTPStatus.CONFLICT or b"InvalidOperationForSystemState" in answer.body
     if answer.status >= HTTPStatus.MULTIPLE_CHOICES and not is_so:
-        raise refusal(url, answer, "its URL, method and body")
+        raise endpoint.refusal(url, answer, "its URL, method and body")

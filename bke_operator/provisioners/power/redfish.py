@@ -11,8 +11,8 @@ from yarl import URL
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
+from bke_operator.provisioners.endpoint import Answer, Endpoint, Unanswered
 from bke_operator.provisioners.power import identity
-from bke_operator.provisioners.power.http import Answer, Endpoint, Unanswered, refusal
 
 BUSY_SECONDS, CHANGE_SECONDS, SHUTDOWN_SECONDS = 30, 60, 180
 _POLL_SECONDS = 1
@@ -77,7 +77,7 @@ class RedfishBmc:
         # With these two, vendors say that it is so already, or on its way. The state will tell.
         unclear = (HTTPStatus.BAD_REQUEST, HTTPStatus.CONFLICT)
         if answer.status >= HTTPStatus.MULTIPLE_CHOICES and answer.status not in unclear:
-            raise refusal(target, answer, "its user's rights")
+            raise self._endpoint.refusal(target, answer, "its user's rights")
         seen = "It has not answered since."
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
@@ -125,7 +125,7 @@ class RedfishBmc:
         if answer.location and answer.status != HTTPStatus.OK:  # as to the path with a slash
             answer = await self._ask("GET", self._at(answer.location))
         if answer.status != HTTPStatus.OK:
-            raise refusal(str(self._url), answer, "power.redfish.url")
+            raise self._endpoint.refusal(str(self._url), answer, "power.redfish.url")
         try:
             return _Resource.model_validate_json(answer.body)
         except ValidationError:

@@ -14,7 +14,7 @@ from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component
 from bke_operator.provisioners.host import UNDO_AFTER_BOOT_SECONDS, UNDO_SECONDS, Changes, Report
 from bke_operator.provisioners.plan import Plan
-from bke_operator.provisioners.ssh import drift, packages, pause, settings
+from bke_operator.provisioners.ssh import drift, pause, settings
 from bke_operator.provisioners.ssh.drift import kubelet
 from bke_operator.provisioners.ssh.drift.installed import STATE, WRITTEN
 from bke_operator.provisioners.ssh.drift.system import outdated, with_present_versions
@@ -26,8 +26,8 @@ from bke_operator.provisioners.ssh.runner import WORK_SECONDS, Runner, function
 from bke_operator.provisioners.ssh.settings.direct import FLAGS_FILE, KUBELET_CONFIG
 from bke_operator.provisioners.ssh.transport.shell import assignments
 
-SCRIPTS = "watch busy undo previous services"
-_UPDATE = "kernel stage hook packages profile takeover access update"
+SCRIPTS = "watch busy packages states undo previous services"
+_UPDATE = "kernel stage hook profile takeover access update"
 _RESTARTING_SECONDS = (0.5, 1, 2, 4)  # in which sshd may be about to listen again
 
 
@@ -83,7 +83,6 @@ class Worker:
             shlex.join(["update", *dict.fromkeys(paths)]),
             before=assignments(services=" ".join(services), stages=stages(transfers), guard=guard)
             + assignments(modules=" ".join(self.plan.target.modules))
-            + packages.SPARED
             + function("change_host", calls)
             + function("import_images", map(Transfer.install, images)),
             reason=Reason.UPDATE_FAILED if self.is_worker else Reason.PROFILE_FAILED,

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import aclosing, asynccontextmanager
 
 from bke_operator.artifacts import ArtifactStore
+from bke_operator.provisioners import hooks
 from bke_operator.provisioners.host import Host
 from bke_operator.provisioners.plan import Plan, Site
 from bke_operator.provisioners.ssh.files.distributor import Distributor
@@ -25,7 +26,11 @@ class Connector:
     @asynccontextmanager
     async def open(self, plan: Plan) -> AsyncIterator[Host]:
         session = Session(Login.hops(plan), self._dialer, self._slots)
-        runner = Runner(session, plan.owner, plan.secrets_on_host)
+        environment = hooks.environment(plan.node) | {
+            "BKE_KUBERNETES_VERSION": plan.version,
+            "BKE_API_SERVER": plan.target.endpoint,
+        }
+        runner = Runner(session, plan.owner, plan.secrets_on_host, environment)
         async with aclosing(RealHost(plan, runner, self._distributor)) as host:
             yield host
 

@@ -1,5 +1,8 @@
 """A real host: which script does each step, and with what."""
 
+import base64
+import math
+import re
 import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
@@ -9,15 +12,15 @@ from urllib.parse import urlsplit
 
 from bke_operator.api import names
 from bke_operator.api.checks import Check, require_none_blocks
-from bke_operator.api.errors import Failure
+from bke_operator.api.errors import Failure, NotYet
 from bke_operator.api.states import Reason, StepName
 from bke_operator.api.target import Credentials, Token
 from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component
 from bke_operator.provisioners import power, redaction
 from bke_operator.provisioners.host import Changes, Facts, Report, Standing
-from bke_operator.provisioners.packages import Patch
-from bke_operator.provisioners.plan import Plan, Script
+from bke_operator.provisioners.packages import Survey
+from bke_operator.provisioners.plan import Plan, Script, unix
 from bke_operator.provisioners.ssh import drift, installation, packages, pause, settings
 from bke_operator.provisioners.ssh.changes import SCRIPTS, Worker, confirm
 from bke_operator.provisioners.ssh.drift import access, profiles
@@ -33,7 +36,8 @@ from bke_operator.provisioners.ssh.settings.kubeadm import DISCOVERY_FILE
 from bke_operator.provisioners.ssh.transport.shell import assignments, source
 
 _INSPECTION = (
-    "inspection kernel watch busy runtime installed takeover access hook packages held health"
+    "inspection kernel watch busy runtime installed takeover access health "
+    "hook packages states held"
 )
 
 
@@ -77,7 +81,7 @@ class RealHost:
             resolv_conf=plan.flags.get("resolv-conf", plan.target.kubelet_config.get("resolvConf"))
             or "",
         )
-        values += packages.SPARED + function("see_declared", profiles.questions(plan))
+        values += function("see_declared", profiles.questions(plan))
         values += function("see_system", [source("facts")]) + function("see_pods", [source("pods")])
         seconds = READ_SECONDS + profiles.CHECK_SECONDS * len(plan.declared.of("script"))
         call = "together see_system see_pods installed held as_worker"
@@ -129,8 +133,8 @@ class RealHost:
         logs = (await self._run.read("health", "logs")).output
         return redaction.cleaned(logs, [*self._plan.credentials, *self._run.secrets])
 
-    async def patches(self, *, refresh: bool) -> tuple[Patch, ...]:
-        return await packages.waiting(self._run, refresh=refresh)
+    async def patches(self, *, max_age: float = math.inf, exclude: Sequence[str] = ()) -> Survey:
+        return await packages.survey(self._run, max_age, [*exclude, *self._plan.declared.pinned])
 
     async def prepare(
         self, facts: Facts, report: Report, hooks: Callable[[], Awaitable[None]]
@@ -209,29 +213,26 @@ class RealHost:
         lines = (await self._run.read("proof", call)).output.splitlines()
         return {name: said for name, _, said in (line.partition("=") for line in lines)}
 
-    async def run_hook(self, facts: Facts, step: StepName, script: Script) -> None:
-        node, system = self._plan.node, _real(facts).system
-        environment = assignments(
-            BKE_HOOK=step.removesuffix("Hooks"),
-            BKE_CLUSTER=node.cluster_key.name,
-            BKE_NAMESPACE=node.key.namespace,
-            BKE_NAME=node.key.name,
-            BKE_NODE_NAME=facts.node_name,
-            BKE_NODE_IP=node.spec.ip,
-            BKE_ARCH=system.arch,
-            BKE_OS=next(iter(system.family), ""),
-            BKE_KUBERNETES_VERSION=self._plan.version,
-            BKE_API_SERVER=self._plan.target.endpoint,
-        )
-        text, done = script.text.replace("\r\n", "\n"), names.digest(step, script.name)
-        await self._run.do(
+    async def run_hook(self, step: StepName, script: Script) -> None:
+        is_repeated = step in (StepName.PRE_DRAIN, StepName.POST_RETURN)
+        once = "" if is_repeated else names.digest(step, script.name)
+        done = await self._run.do(
             f"run hook {script.name}",
             "hook",
-            shlex.join(["run_hook", done, str(script.seconds), text]),
-            before=f"set -a\n{environment}set +a\n",
+            shlex.join(["run_hook", once, str(script.seconds), unix(script.text)]),
+            before=assignments(hook=step.removesuffix("Hooks")),
             reason=Reason.HOOK_FAILED,
             seconds=script.seconds + 10,
         )
+        said, not_yet, _ = self._run.cleaned(done).output.rpartition("(exit code 75)\nnot-yet")
+        if not_yet:
+            why = " ".join(said.split())[-300:]
+            raise NotYet(f"Hook {script.name} says not yet{why and ': '}{why.rstrip('.')}.")
+
+    async def read_files(self, paths: Sequence[str]) -> Mapping[str, bytes]:
+        lines = (await self._run.read("held", shlex.join(["show_files", *paths]))).output
+        found = re.findall(r"^content (\S+) ((?:[\w+/=]{4})*)$", lines, re.MULTILINE)
+        return {path: base64.b64decode(content) for path, content in found}
 
     def diff(self, facts: Facts) -> Changes:
         worker = self._worker(facts)
@@ -245,7 +246,7 @@ class RealHost:
         worker, delivery = self._worker(changes.facts), self._delivery(changes.facts)
         if changes.patches:
             await report(StepName.FETCH)
-            await packages.upgrade(self._run, "download", changes.patches)
+            await packages.upgrade(self._run, "download", changes, self._plan.declared.pinned)
             return changes
         if changes.kubelet:
             return await worker.stage_upgrade(delivery, changes, report)
@@ -254,7 +255,7 @@ class RealHost:
     async def apply(self, changes: Changes) -> bool:
         worker = self._worker(changes.facts)
         if changes.patches:
-            await packages.upgrade(self._run, "install", changes.patches)
+            await packages.upgrade(self._run, "install", changes, self._plan.declared.pinned)
             return False
         if not changes.kubelet:
             return await worker.update(changes)
@@ -282,7 +283,9 @@ class RealHost:
 
     async def reset(self) -> None:
         await self._run.do(
-            "reset the host", "undo previous leave reset", reason=Reason.RESET_FAILED
+            "reset the host",
+            "watch packages states undo previous leave reset",
+            reason=Reason.RESET_FAILED,
         )
 
     def _worker(self, facts: Facts) -> Worker:

@@ -1,13 +1,14 @@
 """Putting a call together from the scripts, running it, and turning its failure into ours."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
 from bke_operator.provisioners import redaction
+from bke_operator.provisioners.packages import KUBERNETES_PACKAGES
 from bke_operator.provisioners.ssh.transport.session import Session
 from bke_operator.provisioners.ssh.transport.shell import Result, assignments, source
 
@@ -22,6 +23,7 @@ class Runner:
     session: Session
     owner: str
     secrets: Sequence[str] = field(default=(), repr=False)  # a failure never shows them
+    environment: Mapping[str, str] = field(default_factory=dict)  # of the user's scripts
 
     async def read(
         self, scripts: str, call: str = "", *, before: str = "", seconds: int = READ_SECONDS
@@ -63,7 +65,11 @@ class Runner:
         return replace(result, output=redaction.cleaned(result.output, self.secrets))
 
     def text(self, scripts: str, call: str, before: str = "") -> str:
-        own = assignments(owner=self.owner)
+        own = assignments(
+            owner=self.owner,
+            spared=" ".join(KUBERNETES_PACKAGES),
+            environment=assignments(**self.environment),
+        )
         return before + own + source("limits", "record", *scripts.split()) + call
 
 

@@ -805,17 +805,16 @@ spec:
                     x-kubernetes-preserve-unknown-fields: true
               hooks:
                 type: object
-                description: Scripts that run on each host.
+                description: Scripts and HTTP requests that run at a join, around a drain, and before
+                  a reset.
                 properties:
                   preJoin:
                     type: array
-                    description: Scripts that run after the installation and before the join.
+                    description: After the installation and before the join.
                     items:
                       type: object
-                      description: A script that runs as root on the host.
-                      required:
-                      - configMap
-                      - key
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
                       properties:
                         configMap:
                           type: string
@@ -823,21 +822,94 @@ spec:
                         key:
                           type: string
                           description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
                         timeoutSeconds:
                           type: integer
-                          description: After how many seconds the script is stopped and counts as failed.
+                          description: After how many seconds one run is stopped and counts as failed.
                             Default 300.
                           minimum: 1
                           maximum: 3600
                   postJoin:
                     type: array
-                    description: Scripts that run after the Node has registered.
+                    description: After the Node has registered.
                     items:
                       type: object
-                      description: A script that runs as root on the host.
-                      required:
-                      - configMap
-                      - key
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
                       properties:
                         configMap:
                           type: string
@@ -845,21 +917,285 @@ spec:
                         key:
                           type: string
                           description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
                         timeoutSeconds:
                           type: integer
-                          description: After how many seconds the script is stopped and counts as failed.
+                          description: After how many seconds one run is stopped and counts as failed.
+                            Default 300.
+                          minimum: 1
+                          maximum: 3600
+                  preDrain:
+                    type: array
+                    description: Before each drain, once it is the worker's turn.
+                    items:
+                      type: object
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
+                      properties:
+                        configMap:
+                          type: string
+                          description: The ConfigMap, in this namespace, that holds the script.
+                        key:
+                          type: string
+                          description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
+                        timeoutSeconds:
+                          type: integer
+                          description: After how many seconds one run is stopped and counts as failed.
+                            Default 300.
+                          minimum: 1
+                          maximum: 3600
+                  postReturn:
+                    type: array
+                    description: After each drain, once the worker is back or has been given back. Its
+                      turn lasts until these have succeeded.
+                    items:
+                      type: object
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
+                      properties:
+                        configMap:
+                          type: string
+                          description: The ConfigMap, in this namespace, that holds the script.
+                        key:
+                          type: string
+                          description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
+                        timeoutSeconds:
+                          type: integer
+                          description: After how many seconds one run is stopped and counts as failed.
                             Default 300.
                           minimum: 1
                           maximum: 3600
                   preReset:
                     type: array
-                    description: Scripts that run after the drain and before the host is reset.
+                    description: After the drain and before the host is reset.
                     items:
                       type: object
-                      description: A script that runs as root on the host.
-                      required:
-                      - configMap
-                      - key
+                      description: A script that runs as root on the host, or an HTTP request. Give configMap
+                        and key, or http. A script's exit code 75 means "not yet".
                       properties:
                         configMap:
                           type: string
@@ -867,12 +1203,108 @@ spec:
                         key:
                           type: string
                           description: The script's key in it.
+                        http:
+                          type: object
+                          description: The request, which the operator sends.
+                          required:
+                          - url
+                          properties:
+                            url:
+                              type: string
+                              description: An http or https URL.
+                              maxLength: 2048
+                            method:
+                              type: string
+                              description: The HTTP method. Default POST.
+                              enum:
+                              - POST
+                              - PUT
+                              - PATCH
+                              - GET
+                            body:
+                              type: string
+                              description: The text to send.
+                              maxLength: 4096
+                            contentType:
+                              type: string
+                              description: The body's type. Default application/json.
+                              pattern: ^[ -~]{1,200}$
+                            credentialsSecretRef:
+                              type: object
+                              description: A labelled Secret with username and password, or token; and
+                                ca.crt, for a private CA.
+                              required:
+                              - name
+                              properties:
+                                name:
+                                  type: string
+                                  description: The Secret's name.
+                            insecureSkipVerify:
+                              type: boolean
+                              description: Accept any certificate.
+                        nodeSelector:
+                          type: object
+                          description: Picks the workers by the labels of their Nodes and BKENodes. By
+                            default, all.
+                          properties:
+                            matchLabels:
+                              type: object
+                              description: Labels that must be there.
+                              additionalProperties:
+                                type: string
+                            matchExpressions:
+                              type: array
+                              description: Further conditions.
+                              items:
+                                type: object
+                                description: A condition on one label.
+                                required:
+                                - key
+                                - operator
+                                properties:
+                                  key:
+                                    type: string
+                                    description: The label's key.
+                                  operator:
+                                    type: string
+                                    description: In, NotIn, Exists or DoesNotExist.
+                                    enum:
+                                    - In
+                                    - NotIn
+                                    - Exists
+                                    - DoesNotExist
+                                  values:
+                                    type: array
+                                    description: The values, for the operators In and NotIn.
+                                    items:
+                                      type: string
                         timeoutSeconds:
                           type: integer
-                          description: After how many seconds the script is stopped and counts as failed.
+                          description: After how many seconds one run is stopped and counts as failed.
                             Default 300.
                           minimum: 1
                           maximum: 3600
+              notify:
+                type: array
+                description: Who is told when a rollout begins, needs a person, stops or ends, and when
+                  a worker is repaired or fenced.
+                maxItems: 8
+                items:
+                  type: object
+                  description: Where notifications are posted.
+                  required:
+                  - urlSecretRef
+                  properties:
+                    urlSecretRef:
+                      type: object
+                      description: A labelled Secret with the key url. It may also have token, or username
+                        and password; and ca.crt.
+                      required:
+                      - name
+                      properties:
+                        name:
+                          type: string
+                          description: The Secret's name.
               maxUnavailable:
                 description: No rollout or maintenance begins on a further worker while this many are
                   down, out of service or leaving. A worker that is down stops counting once it is paused
@@ -1097,7 +1529,7 @@ spec:
                   or Fence.
                 items:
                   type: object
-                  description: A time of the week in which automatic work may begin.
+                  description: A time of the week or the month in which automatic work may begin.
                   required:
                   - start
                   - end
@@ -1105,6 +1537,29 @@ spec:
                     days:
                       type: array
                       description: The days on which it opens, such as Sat or Saturday. By default, all.
+                      items:
+                        type: string
+                    weeks:
+                      type: array
+                      description: Only the first, second and so on of those days in each month. -1 is
+                        the last.
+                      maxItems: 10
+                      items:
+                        type: integer
+                        minimum: -5
+                        maximum: 5
+                    daysOfMonth:
+                      type: array
+                      description: Only these days of each month. -1 is the last.
+                      maxItems: 62
+                      items:
+                        type: integer
+                        minimum: -31
+                        maximum: 31
+                    exceptDates:
+                      type: array
+                      description: Dates on which it is closed, as in "2027-12-24" or "2027-12-20/2028-01-06".
+                      maxItems: 400
                       items:
                         type: string
                     start:
@@ -1779,13 +2234,19 @@ spec:
                     properties:
                       all:
                         type: integer
-                        description: How many there are.
+                        description: How many there are. It is absent if that is not known.
                       security:
                         type: integer
                         description: How many of them are security updates.
+                      heldBack:
+                        type: array
+                        description: The first 100 packages that have an update which no patch installs,
+                          for a hold, a pin or a conflict. They are not counted.
+                        items:
+                          type: string
                       problem:
                         type: string
-                        description: Why the updates could not be counted.
+                        description: Why the updates could not be counted, or not all of them.
                   upkeep:
                     type: string
                     description: A digest of the patch policy and the BMC that it was probed for.
@@ -1835,6 +2296,9 @@ spec:
                         after.'
                       items:
                         type: string
+                    morePackages:
+                      type: string
+                      description: The others, compressed. `bke-operator history` shows them.
               evidence:
                 type: array
                 description: The host's last logs from before each of its last three repair steps.
@@ -2462,16 +2926,67 @@ spec:
                   type: string
               packages:
                 type: array
-                description: Packages to install with apt or dnf. They are never removed.
+                description: Packages to install with apt or dnf. They are never removed. NAME=VERSION
+                  pins one, and keeps it out of patches.
                 items:
                   type: string
+              absentPackages:
+                type: array
+                description: Packages to remove.
+                items:
+                  type: string
+              users:
+                type: array
+                description: Accounts, with their groups and SSH keys.
+                items:
+                  type: object
+                  description: An account. One that is missing is created, with a home and no password.
+                  required:
+                  - name
+                  properties:
+                    name:
+                      type: string
+                      description: Its name.
+                    groups:
+                      type: array
+                      description: Groups that it is added to. They have to exist.
+                      items:
+                        type: string
+                    shell:
+                      type: string
+                      description: Its login shell. A new account gets bash by default.
+                    sshKeys:
+                      type: array
+                      description: Lines that are added to its authorized_keys.
+                      items:
+                        type: string
+              services:
+                type: array
+                description: Units to enable, disable or mask.
+                items:
+                  type: object
+                  description: A systemd unit, such as a service, a timer or a mount.
+                  required:
+                  - name
+                  properties:
+                    name:
+                      type: string
+                      description: The unit's name.
+                    state:
+                      type: string
+                      description: Enabled, the default, runs it now and at every boot. Disabled and Masked
+                        stop it.
+                      enum:
+                      - Enabled
+                      - Disabled
+                      - Masked
               files:
                 type: array
                 description: Files to write. When one leaves the profile, the file that it replaced is
                   restored.
                 items:
                   type: object
-                  description: A file. Give one of content, configMapKeyRef and secretKeyRef.
+                  description: A file. Give one of content, configMapKeyRef, secretKeyRef and absent.
                   required:
                   - path
                   properties:
@@ -2508,6 +3023,21 @@ spec:
                         key:
                           type: string
                           description: The key.
+                    absent:
+                      type: boolean
+                      description: Delete the file.
+                    template:
+                      type: boolean
+                      description: Fill in its content as a Jinja template, with the values node, cluster
+                        and host.
+                    owner:
+                      type: string
+                      description: Its user, or USER:GROUP. By default that of the file that it replaces,
+                        or else root.
+                    validate:
+                      type: string
+                      description: A command that has to accept the new content first. %s stands for a
+                        file that has it.
                     mode:
                       type: string
                       description: The file's permissions, in quotes. Default "0644", or "0600" for a
@@ -2729,6 +3259,22 @@ spec:
                               description: The values, for the operators In and NotIn.
                               items:
                                 type: string
+              patch:
+                type: object
+                description: Which updates a Patch installs. Immutable.
+                properties:
+                  security:
+                    type: boolean
+                    description: Only security updates. Under patchPolicy Security, that is so anyway.
+                  exclude:
+                    type: array
+                    description: Packages to leave as they are, by name or by a pattern such as ceph-*.
+                    maxItems: 100
+                    items:
+                      type: string
+                  like:
+                    type: string
+                    description: An earlier BKERollout in this namespace. Only its versions are installed.
               paused:
                 type: boolean
                 description: Hold this rollout. A worker whose host is being changed is finished first.

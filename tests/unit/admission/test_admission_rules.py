@@ -147,3 +147,22 @@ def test_a_switch_is_on_only_if_it_says_so(value):
 def test_an_alias_stays_one_line_of_the_hosts_file(alias, field):
     (problem,) = read_cluster({"spec": {"hostAliases": [alias]}}, None)[1]
     assert problem.field == f"spec.hostAliases[0].{field}"
+
+
+@pytest.mark.parametrize(
+    ("spec", "said"),
+    [
+        ({"hooks": {"preDrain": [{"configMap": "a"}]}}, "names nothing to run"),
+        ({"hooks": {"preDrain": [{"key": "a", "http": {"url": "http://a"}}]}}, "has both"),
+        ({"hooks": {"postReturn": [{"http": {"url": "http://a/{id}"}}]}}, "unknown placeholder"),
+        ({"hooks": {"postReturn": [{"http": {"url": "http://u:p@a/"}}]}}, "holds a login"),
+        ({"maintenanceWindows": [{"start": "1:00", "end": "2:00", "weeks": [2]}]}, "needs days"),
+        (
+            {"maintenanceWindows": [{"start": "1:00", "end": "2:00", "exceptDates": ["24.12."]}]},
+            "is not a date",
+        ),
+    ],
+)
+def test_a_hook_or_a_window_that_cannot_work_is_denied(spec, said):
+    (problem,) = read_cluster({"spec": spec}, None)[1]
+    assert said in str(problem)

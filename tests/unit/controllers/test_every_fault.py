@@ -6,6 +6,7 @@ fault passes after a while. A person only pastes the retries that messages offer
 
 import asyncio
 import functools
+import itertools
 import random
 from dataclasses import replace
 
@@ -145,6 +146,9 @@ class Play:
         assert [each for each in world.apps.lost if each[0] not in case.harm] == []
         assert not world.cordoned()
         assert world.machines["a"].was_reset or not world.machines["a"].switched_off
+        ran = [(name, key) for name, key in world.machines.hooks if key != "scripts/preReset"]
+        for (name, key), (then, _) in itertools.pairwise([*ran, ("nobody", "")]):
+            assert key == "scripts/postReturn" or then == name, ran
         boots = case.boots
         if self.fault in (dead_host, sshd_down) and self.reached[self.place] == "prove_login":
             boots *= 3  # it looks like a lock-out, so the change is undone and then tried again

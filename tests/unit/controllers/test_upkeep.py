@@ -1,7 +1,7 @@
 """Updates, reboots, maintenance and repair, rehearsed on fake nodes with a clock that jumps."""
 
 import asyncio
-from datetime import datetime
+from datetime import UTC, datetime
 
 import pytest
 
@@ -344,3 +344,25 @@ async def test_a_removal_that_waits_holds_up_no_repair():
     await asyncio.sleep(5)
     world.delete("b")
     await world.until(lambda: world.events("WorkerRepairing"))
+
+
+@pytest.mark.parametrize(
+    ("given", "days"),
+    [
+        ({"days": ["Tue"], "weeks": [2, -1]}, [12, 26]),
+        ({"daysOfMonth": [1, -1]}, [1, 31]),
+        ({"days": ["Sat"], "daysOfMonth": list(range(12, 19))}, [16]),
+        ({"days": ["Sat"], "exceptDates": ["2026-12-20/2027-01-09", "2027-01-23"]}, [16, 30]),
+    ],
+)
+def test_a_window_can_be_monthly_and_leave_out_dates(given, days):
+    window = Window(start="22:00", end="02:00", **given)
+    opens = [d for d in range(1, 32) if window.is_open(datetime(2027, 1, d, 23, tzinfo=UTC))]
+    assert opens == days
+
+
+def test_a_window_does_not_run_into_a_date_that_is_left_out():
+    window = Window(start="22:00", end="02:00", exceptDates=["2027-01-02"])
+    assert [window.is_open(datetime(2027, 1, d, 1, tzinfo=UTC)) for d in (1, 2, 3, 4)] == [
+        *(True, False, False, True)
+    ]

@@ -7,8 +7,8 @@ import pytest
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
 from bke_operator.api.target import ApiProxy
+from bke_operator.provisioners.kubelet_template import Template
 from bke_operator.provisioners.ssh.settings.direct import flags_file
-from bke_operator.provisioners.template import Template
 from bke_operator.workload import joining
 from bke_operator.workload.cluster_info import KubeProxy
 from tests.support.observing import INFO, bkecluster

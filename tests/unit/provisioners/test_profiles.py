@@ -155,7 +155,7 @@ update kernel.x86_64 5.14-2
 security kernel.x86_64 5.14-2
 installed kernel.x86_64 5.14-1
 """
-    assert packages.parse(said) == (
+    assert packages.parse(said).waiting == (
         Patch("curl", "1", "3", True),
         Patch("half", "unfinished", "2", True),
         Patch("kernel.x86_64", "5.14-1", "5.14-2", True),

@@ -5,8 +5,8 @@ from aiohttp import web
 from aiohttp.test_utils import RawTestServer
 
 from bke_operator.api.errors import Failure
+from bke_operator.provisioners.endpoint import Endpoint
 from bke_operator.provisioners.power import identity, redfish
-from bke_operator.provisioners.power.http import Endpoint
 
 UUID, SWAPPED = "4c4c4544-0042-3010-8058-b4c04f4e3232", "44454c4c-4200-1030-8058-b4c04f4e3232"
 SYSTEM = "/redfish/v1/Systems/System.Embedded.1"

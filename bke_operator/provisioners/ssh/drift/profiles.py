@@ -10,14 +10,15 @@ import json
 import shlex
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 
 from pydantic import TypeAdapter
 
 from bke_operator.api.profile import Impact
+from bke_operator.provisioners import templates
 from bke_operator.provisioners.host import NEEDS_OF_IMPACT, REBOOT, Change, Needs
-from bke_operator.provisioners.plan import Plan
-from bke_operator.provisioners.profiles import Item, shown
+from bke_operator.provisioners.plan import Plan, spec_labels, unix
+from bke_operator.provisioners.profiles import ABSENT, Declared, Item, described, shown
 from bke_operator.provisioners.protected import is_protected
 from bke_operator.provisioners.ssh.drift.installed import REPLACED, STATE, Installed
 from bke_operator.provisioners.ssh.settings.kubelet import config_folder
@@ -32,6 +33,8 @@ _REPOSITORIES = (
     *("/etc/apt/", "/usr/share/keyrings/"),
     *("/etc/dnf/", "/etc/yum.repos.d/", "/etc/pki/rpm-gpg/"),
 )
+_OF_ACCOUNTS = ("user", "shell", "member", "key")
+_STATES = (*_OF_ACCOUNTS, "service", "version")  # see states.sh
 _OUR_UNITS = {"kubelet": Needs.KUBELET_RESTART, "containerd": Needs.RUNTIME_RESTART}
 
 
@@ -44,6 +47,7 @@ class Entry:
     value: str  # of a file: its mode and digest, as held.sh prints them
     impact: Impact = "None"
     restart: tuple[str, ...] = ()
+    public: bool = field(default=False, compare=False)  # a file that is known to hold no secret
 
 
 @dataclass(frozen=True)
@@ -51,6 +55,8 @@ class _File:
     entry: Entry
     content: bytes
     what: str
+    owner: str = ""
+    validation: str = ""
 
 
 _ENTRIES = TypeAdapter(list[Entry])
@@ -59,42 +65,58 @@ _ENTRIES = TypeAdapter(list[Entry])
 def questions(plan: Plan) -> Iterator[str]:
     """List the calls with which held.sh sees how the host stands."""
     declared = plan.declared
-    yield from (shlex.join(["see_file", file.entry.name]) for file in _files(plan))
+    paths = [*(item.name for item in declared.of("file")), *(f.entry.name for f in _ours(plan))]
+    yield from (shlex.join(["see_file", path]) for path in paths)
     for item in declared.of("sysctl"):
         yield shlex.join(["see_sysctl", item.name, _sysctl_path(item.name)])
     yield from (shlex.join(["see_module", item.name]) for item in declared.of("module"))
     if packages := declared.of("package"):
         yield shlex.join(["see_packages", *(item.name for item in packages)])
+    for item in (each for each in declared.items if each.kind in _STATES):
+        yield shlex.join(["see_state", item.kind, item.name])
     for item in declared.of("script"):
-        yield shlex.join(["see_script", item.name, _unix(item.value.check)])
+        yield shlex.join(["see_script", item.name, unix(item.value.check)])
+    if declared.has_templates:
+        yield "see_host"
 
 
 def obstacle(plan: Plan, has: Installed, ours: Collection[str]) -> str:
     """Say why a declared file must not be written. `ours` has more files and folders to keep."""
     for item in plan.declared.of("file"):
-        folder = has.held.get(("place", item.name), "")
-        real = f"{folder.rstrip('/')}/{item.name.rpartition('/')[2]}" if folder else item.name
-        whose = f"{item.name} of BKEHostProfile {item.profile}"
+        folder, name = has.held.get(("place", item.name), ""), item.name.rpartition("/")[2]
+        real = f"{folder.rstrip('/')}/{name}" if folder else item.name
+        whose, present = f"{item.name} of BKEHostProfile {item.profile}", _present(item.name, has)
         if is_protected(real) or any(f"{real}/".startswith(f"{path}/") for path in ours):
             return f"{whose} would overwrite the operator's {real}. Remove it from the profile."
-        if has.held.get(("file", item.name)) == "other":
+        if present == "other":
             return f"{whose} is a folder or a device on this host. Choose another path."
+        if present == "masked" and not item.value.absent:
+            return f"{whose} is masked on this host. Run `systemctl unmask {name}` there."
+        try:
+            _content(item, plan, has)
+        except templates.BadTemplate as error:
+            why = "is a template that fails" if item.value.secret_key_ref else error
+            return f"{whose} {why}. Correct it, or give the worker the labels that it uses."
     return ""
 
 
 def changes(plan: Plan, has: Installed) -> list[Change]:
-    """In the order in which they are to be made."""
-    declared, files, before = plan.declared, list(_files(plan)), _recorded(has)
+    """List what differs, in the order in which it is to be put right."""
+    declared, before = plan.declared, _recorded(has)
+    files = [*(_declared(item, plan, has) for item in declared.of("file")), *_ours(plan)]
     entries = [*(file.entry for file in files), *_settings(plan)]
     wanted = {(entry.kind, entry.name): entry for entry in entries}
     early = [file for file in files if file.entry.name.startswith(_REPOSITORIES)]
     found = [
         *(_undone(entry) for key, entry in reversed(before.items()) if key not in wanted),
         *_placed(early, has, before),
-        *_packages(declared.of("package"), has),
+        *_states([item for item in declared.of("version") if item.value == ABSENT], has),
+        *_packages(declared, has),
+        *_states([item for item in declared.items if item.kind in _OF_ACCOUNTS], has),
         *_placed([file for file in files if file not in early], has, before),
         *_modules(declared.of("module"), has),
         *_sysctls(declared.of("sysctl"), has),
+        *_states(declared.of("service"), has),
         *_scripts(declared.of("script"), has),
     ]
     if wanted != before:
@@ -102,42 +124,63 @@ def changes(plan: Plan, has: Installed) -> list[Change]:
     return _with_reboot(found, has)
 
 
-def _files(plan: Plan) -> Iterator[_File]:
-    """List the declared files, and those that make the other settings last."""
+def _content(item: Item, plan: Plan, has: Installed) -> bytes:
+    given, node = item.value.content, plan.node
+    content: bytes = plan.contents.get(item.name, b"") if given is None else given.encode()
+    if not item.value.template:
+        return content
+    host: dict[str, object] = {name: v for (kind, name), v in has.held.items() if kind == "host"}
+    if str(cpus := host.get("cpus")).isdecimal():
+        host["cpus"] = int(str(cpus))
+    own = {"name": node.key.name, "ip": node.spec.ip, "labels": spec_labels(node, plan.cluster)}
+    values = {"node": own, "cluster": node.cluster_key._asdict(), "host": host}
+    return templates.render(content, values)
 
-    def file(
-        path: str,
-        content: bytes,
-        what: str,
-        mode: str = "644",
-        impact: Impact = "None",
-        restart: tuple[str, ...] = (),
-    ) -> _File:
-        value = f"{mode} {hashlib.sha256(content).hexdigest()}"
-        return _File(Entry("file", path, value, impact, restart), content, what)
+
+def _declared(item: Item, plan: Plan, has: Installed) -> _File:
+    given, content = item.value, _content(item, plan, has)
+    units = tuple(unit.removesuffix(".service") for unit in given.restart)
+    value = ABSENT if given.absent else _stamp(given.mode, content)
+    entry = Entry("file", item.name, value, item.impact, units, not given.secret_key_ref)
+    return _File(entry, content, str(item), given.owner, given.validation.replace("%s", '"$1"'))
+
+
+def _ours(plan: Plan) -> Iterator[_File]:
+    """List the files that make the other settings last."""
+
+    def file(path: str, text: str, what: str, mode: str = "644", *restart: str) -> _File:
+        entry = Entry("file", path, _stamp(mode, text.encode()), "None", restart)
+        return _File(entry, text.encode(), what)
 
     declared = plan.declared
-    for item in declared.of("file"):
-        units = tuple(unit.removesuffix(".service") for unit in item.value.restart)
-        given = item.value.content
-        content = plan.contents.get(item.name, b"") if given is None else given.encode()
-        yield file(item.name, content, str(item), item.value.mode, item.impact, units)
     if sysctls := declared.of("sysctl"):
         text = "".join(f"{item.name} = {item.value}\n" for item in sysctls)
-        yield file(_SYSCTLS, text.encode(), "the sysctls for the next boot")
+        yield file(_SYSCTLS, text, "the sysctls for the next boot")
     if modules := declared.of("module"):
         text = "".join(f"{item.name}\n" for item in modules)
-        yield file(_MODULES, text.encode(), "the modules for the next boot")
+        yield file(_MODULES, text, "the modules for the next boot")
     if declared.kubelet_config:
         head = {"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration"}
         text, path = json.dumps(head | declared.kubelet_config, indent=2), config_folder(plan)
         what = "the kubelet's configuration"
-        yield file(f"{path}/{_KUBELET}", f"{text}\n".encode(), what, "600", restart=("kubelet",))
+        yield file(f"{path}/{_KUBELET}", f"{text}\n", what, "600", "kubelet")
+
+
+def _stamp(mode: str, content: bytes) -> str:
+    return f"{mode} {hashlib.sha256(content).hexdigest()}"
+
+
+def _present(path: str, has: Installed) -> str:
+    return has.held.get(("file", path), ABSENT)
 
 
 def _settings(plan: Plan) -> Iterator[Entry]:
     for item in plan.declared.items:
-        if item.kind in ("module", "sysctl", "kubeletConfig", "containerd"):
+        is_pin = item.kind == "version" and item.value != ABSENT
+        if (
+            item.kind in ("module", "sysctl", "kubeletConfig", "containerd", *_STATES)
+            and not is_pin
+        ):
             yield Entry(item.kind, item.name, shown(item.value), item.impact)
 
 
@@ -155,6 +198,11 @@ def _change(what: str, entry: Entry | Item, *call: str, units: Sequence[str] = (
     return Change(what, needs, command=shlex.join(call), units=(*units, *also))
 
 
+def _after(change: Change, *call: str) -> Change:
+    """Have another call come before a change's own."""
+    return replace(change, command=f"{shlex.join(call)}\n{change.command}")
+
+
 def _readers(entry: Entry) -> list[str]:
     """Have sshd read its new settings now, while a lock-out can still be undone."""
     is_named = {"ssh", "sshd"}.intersection(entry.restart)
@@ -163,15 +211,20 @@ def _readers(entry: Entry) -> list[str]:
     )
 
 
+def _if_running(entry: Entry) -> list[str]:
+    return [*(u if u in _OUR_UNITS else f"-{u}" for u in entry.restart), *_readers(entry)]
+
+
 def _undone(entry: Entry) -> Change:
-    what = f"{entry.kind} {entry.name}, which is no longer declared"
+    what = f"{described(entry.kind, entry.name)}, which is no longer declared"
     if entry.kind == "file":
-        units = [unit if unit in _OUR_UNITS else f"-{unit}" for unit in entry.restart]
-        units += _readers(entry)
-        change = _change(what, entry, "release", "file", entry.name, units=units)
+        change = _change(what, entry, "release", "file", entry.name, units=_if_running(entry))
         return replace(change, touches=(entry.name,))
     if entry.kind == "sysctl":
-        return _change(what, entry, "release", "setting", _sysctl_path(entry.name))
+        change = _change(what, entry, "release", "setting", _sysctl_path(entry.name))
+        return _after(change, "release_state", "override", entry.name)
+    if entry.kind in _STATES:
+        return _change(what, entry, "release_state", entry.kind, entry.name)
     call = ("release", "module", entry.name) if entry.kind == "module" else ()
     return _change(what, entry, *call)
 
@@ -180,24 +233,69 @@ def _placed(
     files: Sequence[_File], has: Installed, before: Mapping[tuple[str, str], Entry]
 ) -> Iterator[Change]:
     for file in files:
-        entry, present = file.entry, has.held.get(("file", file.entry.name))
-        if present == entry.value:
+        entry, present = file.entry, _present(file.entry.name, has)
+        if present == entry.value and _has_owner(file, has):
             continue
-        mode, content = entry.value.split()[0], base64.b64encode(file.content).decode()
-        call = ("place_file", entry.name, mode, content)
-        change = _change(file.what, entry, *call, units=(*entry.restart, *_readers(entry)))
-        if present and (old := before.get(("file", entry.name))) and old.value != present:
+        old = before.get(("file", entry.name))
+        if entry.value == ABSENT:
+            what = f"{file.what}, which is to be absent"
+            change = _change(what, entry, "remove_file", entry.name, units=_if_running(entry))
+        else:
+            mode, content = entry.value.split()[0], base64.b64encode(file.content).decode()
+            call = ("place_file", entry.name, mode, content, file.owner, file.validation)
+            change = _change(file.what, entry, *call, units=(*entry.restart, *_readers(entry)))
+            if entry.public and _may_be_shown(present, old):
+                change = replace(change, shows=(entry.name, file.content))
+        if old and present not in (ABSENT, old.value):
             what = f"{file.what}, edited on the host, keeping a copy in {REPLACED}"
-            keeping = shlex.join(["keep_edited", entry.name])
-            change = replace(change, what=what, command=f"{keeping}\n{change.command}")
+            change = replace(_after(change, "keep_edited", entry.name), what=what)
         yield replace(change, touches=(entry.name,))
 
 
-def _packages(items: Sequence[Item], has: Installed) -> Iterator[Change]:
-    if missing := [item for item in items if ("package", item.name) not in has.held]:
+def _has_owner(file: _File, has: Installed) -> bool:
+    user, _, group = file.owner.partition(":")
+    present = has.held.get(("owner", file.entry.name), "").split()
+    return user in ("", *present[:2]) and group in ("", *present[2:])
+
+
+def _may_be_shown(present: str, old: Entry | None) -> bool:
+    """Tell that what the host has in a file's place is no secret."""
+    is_readable = present.partition(" ")[0].endswith(tuple("4567"))
+    if present == ABSENT or not old:
+        return present == ABSENT or is_readable
+    return old.public and (is_readable or present == old.value)
+
+
+def _packages(declared: Declared, has: Installed) -> Iterator[Change]:
+    pins = {item.name: item.value for item in declared.of("version")}
+
+    def lacks(name: str) -> bool:
+        if not (pin := pins.get(name)):
+            return ("package", name) not in has.held
+        return pin not in _spellings(has.held.get(("version", name), ""))
+
+    if missing := [i for i in declared.of("package") if i.value != ABSENT and lacks(i.name)]:
         worst = max(missing, key=lambda item: NEEDS_OF_IMPACT[item.impact])
-        named = [item.name for item in missing]
-        yield _change(f"packages ({', '.join(named[:10])})", worst, "install_packages", *named)
+        named = ["=".join(filter(None, (item.name, pins.get(item.name)))) for item in missing]
+        change = _change(f"packages ({', '.join(named[:10])})", worst, "install_packages", *named)
+        for item in missing:
+            if has.held.get(("version", item.name), ABSENT) != ABSENT:
+                change = _after(change, "keep_state", "version", item.name)
+        yield change
+
+
+def _spellings(version: str) -> set[str]:
+    """List how a version may be pinned. With rpm, people leave out the epoch and the release."""
+    whole = {version, version.partition(":")[2]}
+    return whole | {each.rpartition("-")[0] for each in whole}
+
+
+def _states(items: Sequence[Item], has: Installed) -> Iterator[Change]:
+    for item in items:
+        present = has.held.get((item.kind, item.name), "")
+        if present != item.value and not (item.kind == "user" and present.isdecimal()):
+            change = _change(str(item), item, "change_state", item.kind, item.name, item.value)
+            yield replace(change, values=((str(item), present, item.value),))
 
 
 def _modules(items: Sequence[Item], has: Installed) -> Iterator[Change]:
@@ -212,13 +310,18 @@ def _sysctls(items: Sequence[Item], has: Installed) -> Iterator[Change]:
             call = ("set_sysctl", item.name, _sysctl_path(item.name), item.value)
             values = ((str(item), present, item.value),)
             yield replace(_change(str(item), item, *call), values=values)
+        theirs = " ".join(has.held.get(("override", item.name), item.value).split())
+        if theirs != item.value:  # `sysctl --system` reads that file last
+            what = f"the line {item.name} = {theirs[:100]} in /etc/sysctl.conf"
+            command = shlex.join(["change_state", "override", item.name, "no"])
+            yield Change(what, Needs.NOTHING, command=command)
 
 
 def _scripts(items: Sequence[Item], has: Installed) -> Iterator[Change]:
     for item in items:
         if ("script", item.name) not in has.held:
             script = item.value
-            texts = _unix(script.check), _unix(script.apply)
+            texts = unix(script.check), unix(script.apply)
             call = ("apply_script", item.name, str(script.timeout_seconds), *texts)
             yield _change(f"{item}, whose check fails", item, *call)
 
@@ -250,7 +353,3 @@ def _with_reboot(found: list[Change], has: Installed) -> list[Change]:
 
 def _sysctl_path(name: str) -> str:
     return "/proc/sys/" + name.translate(str.maketrans("./", "/."))
-
-
-def _unix(script: str) -> str:
-    return script.removeprefix("\ufeff").replace("\r\n", "\n")

@@ -15,14 +15,38 @@ see_file() {
   folder=${1%/*}
   echo "held place $1 $(readlink -m "${folder:-/}")"
   if [ -f "$1" ]; then
-    echo "held file $1 $(stat -Lc %a "$1") $(sha256sum <"$1" | cut -c 1-64)"
+    stat -L --printf "held owner %n %U %u %G %g\nheld file %n %a " "$1"
+    sha256sum <"$1" | cut -c 1-64
+  elif [ -L "$1" ] && [ "$(readlink "$1")" = /dev/null ]; then
+    echo "held file $1 masked"
   elif [ -e "$1" ]; then
     echo "held file $1 other"
+  elif [ -L "$1" ]; then
+    echo "held file $1 dangling"
   fi
 }
 
+# For a plan. A large file is left out.
+show_files() { for file; do [ ! -f "$file" ] || [ "$(stat -Lc %s "$file")" -gt 65536 ] || echo "content $file $(base64 -w 0 "$file")"; done; }
+
+# see_state KIND NAME
+see_state() { echo "held $* $(state_of "$@")"; }
+
+see_host() {
+  printf 'held host %s\n' "os $(os_release ID)" "osVersion $(os_release VERSION_ID)" "arch $(host_arch)" "hostname $(uname -n)" \
+    "cpus $(getconf _NPROCESSORS_CONF)"
+}
+
 # see_sysctl NAME PATH. The kernel gives a value only to a reader that takes it all at once.
-see_sysctl() { [ ! -e "$2" ] || echo "held sysctl $1 $(head -n 1 "$2")"; }
+# If it is what the kernel has made of ours, as by sorting a list, ours is printed.
+see_sysctl() {
+  [ ! -s /etc/sysctl.conf ] || grep -E "^$(setting "$1")" /etc/sysctl.conf | sed "s|^[^=]*=|held override $1 |"
+  [ -e "$2" ] || return 0
+  value=$(head -n 1 "$2") given='' made=''
+  [ ! -f "$state/sysctls/$1" ] || { IFS= read -r given && IFS= read -r made; } <"$state/sysctls/$1"
+  [ -z "$given" ] || [ "$value" != "$made" ] || value=$given
+  echo "held sysctl $1 $value"
+}
 
 see_module() { ! is_loaded "$1" || echo "held module $1"; }
 

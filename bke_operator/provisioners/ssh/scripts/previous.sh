@@ -1,8 +1,9 @@
 # shellcheck shell=sh
 # Keeping the files that a change replaces. Each lies beside its place, as .NAME.bke-old, so putting
 # it back is a rename, which works on a full disk. previous/files lists them, and previous/new
-# those that were not there. previous/values has the sysctls from before, previous/released the
-# journal's lines that go if the change is kept, and previous/journal that file's earlier length.
+# those that were not there. previous/values has the sysctls from before, previous/states
+# those of states.sh, previous/released the journal's lines that go if the change is kept, and
+# previous/journal that file's earlier length.
 : "${state:?}"
 previous=$state/previous
 guard_unit=bke-operator-undo.service
@@ -70,6 +71,7 @@ keep_previous() {
 # put_back_previous COMMAND...: runs the command afterwards, if there was a change to undo.
 put_back_previous() {
   [ -d "$previous" ] || return 0
+  put_back_states # a unit can be disabled only while its file is there
   kept_files | while IFS= read -r file; do
     name_copy "$file"
     # The first release kept whole copies below previous/.
@@ -79,8 +81,13 @@ put_back_previous() {
   [ ! -e "$previous/new" ] || while IFS= read -r file; do take_back "$file"; done <"$previous/new"
   rm -f "$previous/released"
   [ ! -e "$previous/values" ] || while read -r path value; do echo "$value" >"$path" || true; done <"$previous/values"
+  put_back_states # and enabled only once that is back
   forget_change
   "$@"
+}
+
+put_back_states() {
+  [ ! -e "$previous/states" ] || tac "$previous/states" | while read -r kind name word; do restore_state "$kind" "$name" "$word"; done
 }
 
 journalled_since() { [ ! -e "$previous/journal" ] || tail -n "+$(($(cat "$previous/journal") + 1))" "$state/journal"; }
@@ -99,6 +106,7 @@ forget_change() {
   journalled_since | tac | while read -r kind value; do
     case $kind in
       file) ! grep -qsxF "$value" "$previous/files" "$previous/new" || forget file "$value" ;;
+      state) forget state "$value" ;;
       setting | module) undo "$kind" "$value" && forget "$kind" "$value" ;;
     esac
   done

@@ -11,6 +11,7 @@
 #   written/  below it, each settings file with only our part, which tells what others have edited
 #   replaced/ below it, a copy of each edited file that a change has replaced
 #   profiles.json   what its profiles have declared; see drift/profiles.py
+#   sysctls/        for each sysctl of a profile, its value as given and as the kernel spells it
 #   reboot-after    the boot in which a profile was applied that needs a reboot
 #   inherited.json  the settings that it had before it was taken over; see drift/takeover.py
 #   packages.*      the package manager's last run; see packages.sh
@@ -167,3 +168,7 @@ kubelet_path() {
 }
 
 is_packaged() { dpkg-query -S "$1" >/dev/null 2>&1 || rpm -qf "$1" >/dev/null 2>&1; }
+
+os_release() { sed -n "s/^$1=//p" /etc/os-release | tr -d "\"'"; }
+
+host_arch() { uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/'; }

@@ -19,6 +19,7 @@ undo() {
     sysctl) [ ! -e "$2" ] || echo 0 >"$2" ;;
     setting) [ ! -e "$2" ] || cat "$state/backup$2" >"$2" || true ;; # some can be set only once
     module) modprobe -r "$2" 2>/dev/null || true ;;
+    state) echo "$2" | { read -r of name word && restore_state "$of" "$name" "$word"; } ;;
     swap) swapon "$2" 2>/dev/null || true ;;
   esac
 }
@@ -27,7 +28,7 @@ undo() {
 forget() {
   grep -vxF -- "$*" "$state/journal" >"$state/journal.new" || return 0
   mv "$state/journal.new" "$state/journal"
-  [ "$1" = module ] || rm -f "$state/backup$2"
+  case $1 in module | state) ;; *) rm -f "$state/backup$2" ;; esac
   above=${2%/*}
   while [ "$1" = file ] && noted folder "$above" && rmdir "$above" 2>/dev/null; do above=${above%/*}; done
 }

@@ -1,4 +1,4 @@
-"""One request to a power endpoint. No redirect is followed, since that could leak the login."""
+"""One HTTP request to a BMC, a hook or a receiver. A redirect would leak its login, and fails."""
 
 import ssl
 from collections.abc import Mapping
@@ -33,6 +33,9 @@ class Answer:
 class Endpoint:
     secret: Mapping[str, str] = field(repr=False)
     insecure: bool
+    name: str = "power endpoint"  # in messages
+    reason: Reason = Reason.POWER_FAILED
+    seconds: int = CALL_SECONDS
 
     async def ask(self, method: str, url: str, body: str = "", content_type: str = "") -> Answer:
         try:
@@ -45,14 +48,20 @@ class Endpoint:
         except (aiohttp.ClientError, TimeoutError) as error:
             is_final = isinstance(error, aiohttp.ClientSSLError | aiohttp.ServerFingerprintMismatch)
             kind = Failure if is_final else Unanswered
-            raise kind(Reason.POWER_FAILED, f"The power endpoint {_what(error)}") from None
+            raise kind(self.reason, f"The {self.name} {_what(error, self.seconds)}") from None
         except (ValueError, ssl.SSLError):
-            message = "The power call has a malformed URL, token or ca.crt. Correct it."
-            raise Failure(Reason.POWER_FAILED, message) from None
+            message = f"The {self.name} has a malformed URL, token or ca.crt. Correct it."
+            raise Failure(self.reason, message) from None
+
+    def refusal(self, url: str, answer: Answer, what: str) -> Failure:
+        """Make the failure for an answer that is no success. `what` may be to blame."""
+        what = "its credentials" if answer.status in (401, 403) else what
+        message = f"The {self.name} at {URL(url).host} answers {answer.status}. Check {what}."
+        return Failure(self.reason, message)
 
     async def _ask(self, method: str, url: str, body: str, content_type: str, tls: _Tls) -> Answer:
         headers = self._login() | ({"Content-Type": content_type} if body else {})
-        timeout, data = aiohttp.ClientTimeout(CALL_SECONDS), body.encode() or None
+        timeout, data = aiohttp.ClientTimeout(self.seconds), body.encode() or None
         async with (
             aiohttp.ClientSession(timeout=timeout, headers=headers) as session,
             session.request(
@@ -77,19 +86,13 @@ class Endpoint:
         return not self.insecure
 
 
-def refusal(url: str, answer: Answer, what: str) -> Failure:
-    what = "its credentials" if answer.status in (401, 403) else what
-    message = f"The power endpoint at {URL(url).host} answers {answer.status}. Check {what}."
-    return Failure(Reason.POWER_FAILED, message)
-
-
 def _this_very_one(certificate: str) -> aiohttp.Fingerprint:
     """Trust an endpoint's own certificate whatever it names. A BMC's from the factory has no IP."""
     loaded = x509.load_pem_x509_certificate(certificate.encode())
     return aiohttp.Fingerprint(loaded.fingerprint(hashes.SHA256()))
 
 
-def _what(error: Exception) -> str:
+def _what(error: Exception, seconds: int) -> str:
     if isinstance(error, aiohttp.ServerFingerprintMismatch):
         return (
             f"at {error.host} has a certificate that ca.crt has not signed for that address. "
@@ -100,4 +103,4 @@ def _what(error: Exception) -> str:
         return f"at {error.host} has a certificate that is not trusted. Put ca.crt into its Secret."
     if isinstance(error, aiohttp.ClientConnectorError):
         return f"at {error.host}:{error.port} cannot be reached. Check its URL and the network."
-    return f"gave no valid answer within {CALL_SECONDS} s. Check its URL."
+    return f"gave no valid answer within {seconds} s. Check its URL."

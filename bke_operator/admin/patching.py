@@ -1,0 +1,86 @@
+"""What a patch would install on each worker. On a host, only the package lists are refreshed."""
+
+import asyncio
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from bke_operator.admin import rollouts
+from bke_operator.admin.checking.sources import Sources
+from bke_operator.admin.planning.workers import observations
+from bke_operator.api.base import Key
+from bke_operator.api.cluster import BKECluster
+from bke_operator.api.errors import Error
+from bke_operator.api.node import BKENode
+from bke_operator.api.profile import BKEHostProfile
+from bke_operator.api.rollout import BKERollout, PatchSettings
+from bke_operator.controllers.worker.observation import Observation
+from bke_operator.kube.client import Client
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_PROFILES
+from bke_operator.management.inventory import in_force
+from bke_operator.provisioners.packages import PATTERN, Order, Patch, Survey
+from bke_operator.workload.connection import Workload
+
+
+@dataclass(frozen=True)
+class Preview:
+    worker: Key
+    patches: Sequence[Patch] = ()
+    held_back: Sequence[str] = ()
+    problem: str = ""
+
+
+def settings(security: bool, exclude: Iterable[str], like: str) -> PatchSettings:
+    """Read the command's options. Patterns may be separated by commas, as dnf's are."""
+    patterns = [pattern for each in exclude for pattern in each.replace(",", " ").split()]
+    if odd := [each for each in patterns if not re.fullmatch(PATTERN, each)]:
+        raise Error(f"--exclude {odd[0]!r} is not a package's name; write it as in 'ceph-*'")
+    if len(patterns) > 100:
+        raise Error("--exclude has more than 100 patterns; use wider ones")
+    return PatchSettings(security=security, exclude=tuple(patterns), like=like.rpartition("/")[2])
+
+
+async def earlier(client: Client, namespace: str, asked: PatchSettings) -> BKERollout | None:
+    """Find the rollout that a patch is to repeat, and fail unless that has installed something."""
+    like = await rollouts.find(client, namespace, asked.like) if asked.like else None
+    Order.of(asked, "", like)
+    return like
+
+
+async def preview(client: Client, nodes: Sequence[BKENode], asked: PatchSettings) -> list[Preview]:
+    namespace, found = nodes[0].key.namespace, []
+    like = await earlier(client, namespace, asked)
+    profiles = list(map(BKEHostProfile.model_validate, await client.items(BKE_PROFILES, namespace)))
+    for key in sorted({node.cluster_key for node in nodes}):
+        async with Sources(client, {}).connected(key) as workload:
+            cluster = BKECluster.model_validate(await client.get(BKE_CLUSTERS, key) or {})
+            own = in_force(each for each in profiles if each.cluster_key == key)
+            members = [node for node in nodes if node.cluster_key == key]
+            every = observations(client, cluster, workload, own, members)
+            surveys = await asyncio.gather(*(_survey(seen, workload, asked) for seen in every))
+        order = Order.of(asked, cluster.spec.patch_policy, like)
+        for node, survey in zip(members, surveys, strict=True):
+            try:
+                if isinstance(survey, Error):
+                    raise survey
+                patches, problem = order.patches(survey), survey.counts.problem
+                found.append(Preview(node.key, patches, survey.held_back, problem))
+                settled = order.settled(survey, node.key.name)
+                order = replace(order, versions={**order.versions, survey.system: settled})
+            except Error as error:
+                found.append(Preview(node.key, problem=str(error)))
+    return found
+
+
+async def _survey(seen: Observation, workload: Workload, asked: PatchSettings) -> Survey | Error:
+    last = seen.node.status.host
+    if not seen.joined:
+        return Error("It has not joined.")
+    if last and last.failure:  # a wrong password is not tried once more
+        return Error(last.problem)
+    try:
+        async with seen.host(workload) as host:
+            return await host.patches(max_age=math.inf if seen.paused else 1, exclude=asked.exclude)
+    except Error as error:
+        return error

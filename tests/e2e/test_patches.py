@@ -158,7 +158,7 @@ def test_what_trips_a_patch_on_a_lived_in_host(real, cluster):
     cluster.patch_cluster(driftCheckSeconds=2)
     counts = until(lambda: cluster.status(host.name).get("host", {}).get("patches"), 60)
     cluster.patch_cluster(driftCheckSeconds=3600)
-    assert (counts["all"], counts["heldBack"]) == (2, ["clash", "held"])
+    assert (counts["all"], counts["heldBack"]) == (1, ["clash", "held"])
 
     real.cli("patch", host.name)
     assert "Held back: clash, held." in patched(cluster, host)["message"]

@@ -34,7 +34,7 @@ def updated(fleet, host, count):
 def test_the_manuals_role_lasts_through_a_reboot_and_drift_and_is_undone(real, cluster):
     host = real.fresh_host()
     host.sh(f"""
-        {deb("chrony", "1", CHRONY)} {deb("snapd", "1")} dpkg -i /srv/main/snapd*
+        {deb("chrony", "9", CHRONY)} {deb("snapd", "1")} dpkg -i /srv/main/snapd*
         mkdir -p /etc/cron.daily /root/.ssh; echo old >/etc/cron.daily/mlocate
         ssh-keygen -qt ed25519 -N '' -f /key; cp /key.pub /root/.ssh/authorized_keys
     """)
@@ -126,7 +126,7 @@ def test_hooks_and_a_receiver_hear_of_a_reboot(real, tmp_path):
         test -e /approved || { echo ticket 7 is open; exit 75; }
         echo $BKE_HOOK $BKE_OPERATION $BKE_NODE_NAME $BKE_OS $BKE_ARCH >>/hooks
     """
-    with hosts.serving(real, "tests.support.bmc", tmp_path) as server, Fleet.of(real) as fleet:
+    with hosts.serving(real, "bmc", tmp_path) as server, Fleet.of(real) as fleet:
         host, own = real.fresh_host(), {"configMap": "site", "key": "hook"}
         call = {"url": server["url"] + "/{name}/{operation}", "body": "{ip}"}
         call["credentialsSecretRef"] = {"name": "lb"}

@@ -194,7 +194,9 @@ class Keeper:
         telemetry.RESULTS.labels(operation.purpose, result).inc()
         if operation.rules.leaves and result is Result.SUCCEEDED:  # no status is left to take it
             notes = self.disruption or Disruption(operation.purpose, Stage.SETTLE)
-            entry = records.entry_with(notes, result=result.value, message=conclusion.message)
+            began = self._handle.latest.metadata.deletion_timestamp or ""
+            told = {"reason": "Deleted", "result": result.value, "message": conclusion.message}
+            entry = records.entry_with(notes, started_at=began, **told)
             telemetry.audit(entry.whole(self._handle.latest.key))
         if event := conclusion.event or _EVENTS.get(result, own):
             self._attempt.progress.conclude(event, conclusion.message)

@@ -41,6 +41,7 @@ nav:
       - tasks/labels-and-taints.md
       - tasks/gpu-workers.md
       - tasks/autoscaling.md
+      - tasks/cluster-api.md
       - tasks/survive-a-dead-host.md
       - tasks/replace-a-host.md
       - tasks/pause-and-maintenance.md

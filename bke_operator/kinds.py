@@ -8,6 +8,7 @@ from bke_operator.admission.review import Admission, Request
 from bke_operator.api import names
 from bke_operator.api.base import Model, Object
 from bke_operator.api.cluster import BKECluster
+from bke_operator.api.machine import BKEMachine, BKEMachineTemplate
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
@@ -16,6 +17,7 @@ from bke_operator.controllers.cluster.prefetch import PrefetchReconciler
 from bke_operator.controllers.cluster.reconciler import ClusterReconciler
 from bke_operator.controllers.cluster.serving import ServingReconciler
 from bke_operator.controllers.context import Context
+from bke_operator.controllers.machine.reconciler import MachineReconciler
 from bke_operator.controllers.manager import Reconciler
 from bke_operator.controllers.node.fence import FenceReconciler
 from bke_operator.controllers.node.metadata import MetadataReconciler
@@ -27,6 +29,8 @@ from bke_operator.controllers.rollout.reconciler import RolloutReconciler
 from bke_operator.controllers.rollout.watcher import Watcher
 from bke_operator.kube.resources import (
     BKE_CLUSTERS,
+    BKE_MACHINE_TEMPLATES,
+    BKE_MACHINES,
     BKE_NODES,
     BKE_POOLS,
     BKE_PROFILES,
@@ -69,8 +73,8 @@ class Kind:
     model: type[Model]
     short_name: str
     columns: Sequence[Column]
-    webhooks: Sequence[Webhook]
-    reconcilers: Sequence[Callable[[Context], Reconciler]]
+    webhooks: Sequence[Webhook] = ()
+    reconcilers: Sequence[Callable[[Context], Reconciler]] = ()
     scales: bool = False
     immutable: Mapping[str, str] = field(default_factory=dict)
     """For each field of the spec, what it means in CEL: an absent one is its default."""
@@ -181,4 +185,28 @@ _ROLLOUT = Kind(
     immutable={"operation": "{0}.operation", "workers": "{0}.workers"},
 )
 
-KINDS = (_CLUSTER, _NODE, _POOL, _PROFILE, _ROLLOUT)
+_MACHINE = Kind(
+    BKE_MACHINES,
+    BKEMachine,
+    "bm",
+    columns=[
+        Column("Pool", ".spec.pool"),
+        Column("BKENode", ".status.bkeNode"),
+        Column("State", '.status.conditions[?(@.type=="Ready")].reason'),
+        Column("Age", ".metadata.creationTimestamp", "date"),
+        Column("Message", '.status.conditions[?(@.type=="Ready")].message', wide=True),
+    ],
+    reconcilers=[MachineReconciler],
+    immutable={"pool": "(has({0}.pool) ? {0}.pool : '')"},
+)
+_TEMPLATE = Kind(
+    BKE_MACHINE_TEMPLATES,
+    BKEMachineTemplate,
+    "bmt",
+    columns=[
+        Column("Pool", ".spec.template.spec.pool"),
+        Column("Age", ".metadata.creationTimestamp", "date"),
+    ],
+)
+
+KINDS = (_CLUSTER, _NODE, _POOL, _PROFILE, _ROLLOUT, _MACHINE, _TEMPLATE)

@@ -182,7 +182,7 @@ class _Operator:
         real = RealHosts(self._work, keys, None if self._options.test_mode else _ssh(self._options))
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(servers.follow(self._clients))
-            for watch in (inventory, claims.cache, keys.cache):
+            for watch in (inventory, inventory.cluster_api, claims.cache, keys.cache):
                 tasks.create_task(watch.run())
             await inventory.synced()
             await claims.cache.synced.wait()
@@ -190,6 +190,7 @@ class _Operator:
             tasks.create_task(self._certificate.run())
             if cluster := self._options.autoscale:
                 tasks.create_task(self._serve_autoscaler(cluster))
+            await inventory.cluster_api.known.wait()  # one of its Clusters may be paused
             reconcilers = [each for kind in KINDS for each in kind.reconcilers]
             term = Term(
                 self._work, inventory, keys, claims, real, reconcilers, self._election.fence

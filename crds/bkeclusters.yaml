@@ -5,6 +5,8 @@ metadata:
   name: bkeclusters.bke.bocloud.com
   labels:
     app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    cluster.x-k8s.io/v1beta2: v1beta1
 spec:
   group: bke.bocloud.com
   scope: Namespaced
@@ -1384,6 +1386,16 @@ spec:
                 type: string
                 description: The last version, settings and profiles that all workers had, compressed.
                   A new host gets these while a later change is stopped, or has yet to be proved.
+              initialization:
+                type: object
+                description: What Cluster API waits for, if one of its Clusters has the same name.
+                properties:
+                  provisioned:
+                    type: boolean
+                    description: Always true, since the hosts are there already.
+                  controlPlaneInitialized:
+                    type: boolean
+                    description: Whether the API server has answered.
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker

@@ -5,6 +5,8 @@ metadata:
   name: bkehostprofiles.bke.bocloud.com
   labels:
     app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    clusterctl.cluster.x-k8s.io/move: ''
 spec:
   group: bke.bocloud.com
   scope: Namespaced

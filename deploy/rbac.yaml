@@ -22,6 +22,7 @@ rules:
   - bkenodepools
   - bkehostprofiles
   - bkerollouts
+  - bkemachines
   verbs:
   - get
   - list
@@ -35,6 +36,7 @@ rules:
   - bkenodepools/status
   - bkehostprofiles/status
   - bkerollouts/status
+  - bkemachines/status
   verbs:
   - patch
 - apiGroups:
@@ -73,6 +75,29 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinesets
+  verbs:
+  - get
+- apiGroups:
   - ''
   resources:
   - events
@@ -96,6 +121,9 @@ rules:
   - bkenodepools.bke.bocloud.com
   - bkehostprofiles.bke.bocloud.com
   - bkerollouts.bke.bocloud.com
+  - bkemachines.bke.bocloud.com
+  - clusters.cluster.x-k8s.io
+  - machines.cluster.x-k8s.io
   verbs:
   - get
 - apiGroups:
@@ -175,3 +203,26 @@ subjects:
 - kind: ServiceAccount
   namespace: bke-system
   name: bke-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-cluster-api
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+    cluster.x-k8s.io/aggregate-to-manager: 'true'
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete

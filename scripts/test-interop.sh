@@ -1,13 +1,16 @@
 #!/usr/bin/env bash
 # Runs the test-mode tests with the real KWOK, and its own Stages, in place of the simulator,
-# applies our objects with Flux's own library, and puts real hosts under flannel, which needs root.
-# Needs Go. Arguments go to pytest.
+# applies our objects with Flux's own library, and puts real hosts under flannel and under Cluster
+# API's manager, which needs root. Needs Go. Arguments go to pytest.
+# CLUSTER_API_MANIFESTS may name a folder with Cluster API's CRDs, webhooks and role. By default,
+# those of its release are downloaded.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 version=${KWOK_VERSION:-v0.8.0}
 flux_version=${FLUX_SSA_VERSION:-v0.78.0}
 flannel=github.com/flannel-io/flannel@${FLANNEL_VERSION:-v0.28.11}
+capi_version=${CLUSTER_API_VERSION:-v1.14.2}
 python=${PYTHON:-.venv/bin/python}
 folder=${XDG_CACHE_HOME:-$HOME/.cache}/bke-operator-interop/kwok-$version
 
@@ -41,6 +44,22 @@ if [[ ! -x $folder/flanneld ]]; then
     go -C "$scratch/flannel" build -mod=mod -ldflags='-s -w' -o "$folder/flanneld"
 fi
 
+# Its module replaces another by a folder, which `go install` refuses.
+if [[ ! -x $folder/clusterctl ]]; then
+    capi=sigs.k8s.io/cluster-api
+    mkdir "$scratch/capi"
+    go -C "$scratch/capi" mod init wrapper
+    go -C "$scratch/capi" mod edit "-require=$capi@$capi_version" "-replace=$capi/api=$capi/api@$capi_version"
+    go -C "$scratch/capi" build -mod=mod -ldflags='-s -w' -o "$folder/cluster-api-manager" "$capi/core"
+    go -C "$scratch/capi" build -mod=mod -ldflags='-s -w' -o "$folder/clusterctl" "$capi/cmd/clusterctl"
+fi
+if [[ -z ${CLUSTER_API_MANIFESTS:-} ]]; then
+    export CLUSTER_API_MANIFESTS=$scratch
+    curl -fsSL -o "$scratch/core-components.yaml" \
+        "https://github.com/kubernetes-sigs/cluster-api/releases/download/$capi_version/core-components.yaml"
+fi
+export CLUSTERCTL_DISABLE_VERSIONCHECK=true
+
 # KWOK neither plays the not-ready annotation nor reports a rehearsed upgrade.
 suite=tests/integration
 simulator_only=(
@@ -53,4 +72,4 @@ kwok --version
 "$python" -m pytest --kwok -m portable "${simulator_only[@]}" "$@"
 "$python" -m pytest --kwok -m "not portable" "$@" \
     "$suite/test_kwok_guides.py" tests/interop/{flux,handover,usage}.py
-"$python" -m pytest "$@" tests/interop/flannel.py
+"$python" -m pytest "$@" tests/interop/{flannel,cluster_api}.py

@@ -137,6 +137,8 @@ class Admission:
 
     async def validate_pool(self, request: Request) -> None:
         pool = self._judged_pool(request.new, request)
+        if not pool.lends:
+            self._require_no_machines(pool)
         kept = {node.spec.ip for node in self.inventory.members(pool) if not node.deleting}
         if strays := sorted(kept - set(pool.addresses)):
             request.warnings.append(
@@ -185,11 +187,20 @@ class Admission:
             wanted = request.new.get("spec", {}).get("replicas", 0)
             if problems := list(pool_rules.replicas(parse_pool(obj), wanted)):
                 raise Denied(problems)
+            if wanted:
+                self._require_no_machines(parse_pool(obj))
 
     async def preview_deletion(self, request: Request) -> None:
         """Only ever warns."""
         if node := self.inventory.nodes.get(key_of(request.new)):
             request.warnings.extend(await deletion.warnings(self.client, node))
+
+    def _require_no_machines(self, pool: BKENodePool) -> None:
+        lent = (node for node in self.inventory.members(pool) if node.machine and not node.deleting)
+        if node := next(lent, None):
+            reason = f"the pool is scaled by Machines, such as that of BKEMachine {node.machine}"
+            fix = "keep it 0 and without autoscaling, and scale the MachineDeployment"
+            raise Denied([Problem("spec.replicas", reason, fix)])
 
     def _lost_count(self, old: Object, new: Object) -> int | None:
         """Return the pool's present count, if this update would make it take every address."""

@@ -229,6 +229,15 @@ class ClusterSpec(OpenModel):
         return bool(self.min_workers or self.max_removing)
 
 
+class ClusterInitialization(Model):
+    """What Cluster API waits for, if one of its Clusters has the same name."""
+
+    provisioned: bool = False
+    """Always true, since the hosts are there already."""
+    control_plane_initialized: bool = False
+    """Whether the API server has answered."""
+
+
 class ClusterStatus(OpenModel):
     """What the operator last saw."""
 
@@ -259,6 +268,8 @@ class ClusterStatus(OpenModel):
     proved_settings: str = ""
     """The last version, settings and profiles that all workers had, compressed. A new host gets
     these while a later change is stopped, or has yet to be proved."""
+    initialization: ClusterInitialization | None = None
+    """What Cluster API waits for, if one of its Clusters has the same name."""
     conditions: tuple[Condition, ...] = ()
     """Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker waits for its
     turn; RightsGranted while the kubeconfig lacks a right."""

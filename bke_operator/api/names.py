@@ -71,6 +71,18 @@ NODE_RECORD = f"{GROUP}/record"  # a pool and a rollout have one too
 # Set by a pool on its BKENodes. Their Nodes get the label too.
 POOL_LABEL = f"{GROUP}/pool"
 POOL_TEMPLATE = f"{GROUP}/template"
+MACHINE = f"{GROUP}/machine"  # the BKEMachine that it is for
+
+# Cluster API's. The operator's value in one of these annotations says that it is ours to remove.
+MACHINE_FINALIZER = f"{GROUP}/machine"
+CONTROL_PLANE_MACHINE = "cluster.x-k8s.io/control-plane"
+SKIP_REMEDIATION = "cluster.x-k8s.io/skip-remediation"
+NO_DRAIN = (
+    "machine.cluster.x-k8s.io/exclude-node-draining",
+    "machine.cluster.x-k8s.io/exclude-wait-for-node-volume-detach",
+)
+BLOCK_MOVE = "clusterctl.cluster.x-k8s.io/block-move"
+MOVED = "clusterctl.cluster.x-k8s.io/delete-for-move"
 
 # Set by `connect` on a kubeconfig Secret.
 TOKEN_SECONDS = f"{GROUP}/token-seconds"

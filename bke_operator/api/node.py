@@ -230,6 +230,11 @@ class BKENode(ClusterMember):
         return Key(self.metadata.namespace, name) if name else None
 
     @property
+    def machine(self) -> str:
+        """The BKEMachine for which its pool has made it."""
+        return self.pin(names.MACHINE)
+
+    @property
     def deleting(self) -> bool:
         return self.metadata.deletion_timestamp is not None
 

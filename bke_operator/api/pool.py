@@ -176,6 +176,11 @@ class BKENodePool(ClusterMember):
     def takes_all(self) -> bool:
         return self.spec.replicas is None and not self.spec.autoscaling
 
+    @property
+    def lends(self) -> bool:
+        """Whether Machines may take its hosts. It is never scaled by them and by a count."""
+        return self.spec.replicas == 0 and not self.spec.autoscaling
+
     def wanted(self, staying: Collection[str]) -> int:
         """Only a count that somebody has set is ever below that of the addresses in use."""
         if self.spec.replicas is not None:
@@ -187,11 +192,12 @@ class BKENodePool(ClusterMember):
     def key_for(self, ip: str) -> Key:
         return Key(self.key.namespace, f"{self.key.name}-{ip.replace('.', '-')}")
 
-    def bkenode(self, ip: str) -> Object:
+    def bkenode(self, ip: str, machine: str = "") -> Object:
         """All that the pool has a say in."""
         metadata = self.key_for(ip)._asdict() | {
             "labels": {names.CLUSTER_LABEL: self.cluster_key.name, names.POOL_LABEL: self.key.name},
-            "annotations": {names.POOL_TEMPLATE: fingerprint(self.template)},
+            "annotations": {names.POOL_TEMPLATE: fingerprint(self.template)}
+            | ({names.MACHINE: machine} if machine else {}),
         }
         head = {"apiVersion": names.API_VERSION, "kind": "BKENode"}
         return head | {"metadata": metadata, "spec": self.template.dump() | {"ip": ip}}

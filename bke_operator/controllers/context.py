@@ -22,7 +22,7 @@ from bke_operator.controllers.store import Store
 from bke_operator.controllers.wait import Wait
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.client import Client
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, CRDS, NAMESPACES
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, CRDS, NAMESPACES, Resource
 from bke_operator.kube.sharing import Shared
 from bke_operator.management.claims import Claims
 from bke_operator.management.inventory import Inventory, secrets_of
@@ -60,6 +60,10 @@ class Context:
     def lock(self, cluster: Key, name: str) -> asyncio.Lock:
         """Return a cluster's lock for a Node's name; or for something else, if it has a slash."""
         return self._locks.setdefault((cluster, name), asyncio.Lock())
+
+    def choosing_hosts(self) -> asyncio.Lock:
+        """Return the lock under which a pool hands out an address, since pools may share some."""
+        return self.lock(Key("", ""), "/pools")
 
     def connection(self, cluster: Key) -> ConnectionState:
         """Return the connection to a BKECluster's workload, if its nodes belong to that cluster."""
@@ -143,7 +147,9 @@ class Context:
                 listener(key, cluster)
 
     async def is_orphaned(self, node: BKENode) -> bool:
-        """Read live: whether its namespace, BKECluster or CRD is terminating or gone."""
+        """Tell whether it has been moved, or its namespace, BKECluster or CRD is going or gone."""
+        if names.MOVED in node.metadata.annotations:
+            return True
         return not node.cluster_key.name or not await self._parents.get(node.cluster_key)
 
     def _find_node(self, node: BKENode, nodes: Nodes) -> Node | None:
@@ -159,12 +165,13 @@ class Context:
             self.inventory.clusters.remember(obj)
 
     async def _parents_exist(self, cluster: Key) -> bool:
-        for resource, key in (
-            (BKE_CLUSTERS, cluster),
-            (NAMESPACES, Key("", cluster.namespace)),
-            (CRDS, Key("", f"{BKE_NODES.plural}.{names.GROUP}")),
-            (CRDS, Key("", f"{BKE_CLUSTERS.plural}.{names.GROUP}")),
-        ):
+        crds = ((CRDS, Key("", kind.crd_name)) for kind in (BKE_NODES, BKE_CLUSTERS))
+        namespace = NAMESPACES, Key("", cluster.namespace)
+        return await self.all_stay((BKE_CLUSTERS, cluster), namespace, *crds)
+
+    async def all_stay(self, *objects: tuple[Resource, Key]) -> bool:
+        """Read live whether each of these exists, and is not being deleted."""
+        for resource, key in objects:
             metadata = await self.client.get_metadata(resource, key)
             if not metadata or "deletionTimestamp" in metadata:
                 return False

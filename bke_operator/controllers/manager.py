@@ -9,12 +9,14 @@ from bke_operator import telemetry
 from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
+from bke_operator.api.machine import BKEMachine
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.rollout import BKERollout
 from bke_operator.controllers.context import Context
 from bke_operator.kube.queue import Queue
+from bke_operator.management.cluster_api import Machine
 from bke_operator.workload.nodes import Node
 
 WORKERS = 32
@@ -50,6 +52,10 @@ class Reconciler(ABC):
 
     def pool_changed(self, key: Key) -> None:
         """Anything but its status."""
+        return
+
+    def machines_changed(self, cluster: Key) -> None:
+        """Cluster API's Cluster, or one of its Machines or BKEMachines; and once at the start."""
         return
 
     def rollout_changed(self, key: Key, cluster: Key) -> None:
@@ -88,6 +94,15 @@ class _Watches:
         stack.enter_context(inventory.profiles.listening(self._profile))
         stack.enter_context(inventory.rollouts.listening(self._rollout))
         stack.enter_context(inventory.credentials.listening(self._secret))
+        cluster_api = inventory.cluster_api
+        stack.enter_context(cluster_api.clusters.listening(lambda key, *_: self._machines(key)))
+        stack.enter_context(cluster_api.machines.listening(self._machine))
+        stack.enter_context(cluster_api.bkemachines.listening(self._machine))
+        for key in {
+            *cluster_api.clusters.keys(),
+            *(e.cluster_key for e in cluster_api.bkemachines.values()),
+        }:
+            self._machines(key)
         self._connections.on_state.append(self._cluster)
         self._connections.on_node.append(self._node)
         for cluster in inventory.clusters.values():
@@ -106,6 +121,14 @@ class _Watches:
     def _cluster(self, key: Key) -> None:
         for each in self._reconcilers:
             each.cluster_changed(key)
+
+    def _machines(self, cluster: Key) -> None:
+        for each in self._reconcilers:
+            each.machines_changed(cluster)
+
+    def _machine(self, key: Key, *versions: Machine | BKEMachine | None) -> None:
+        for cluster in {each.cluster_key for each in versions if each}:
+            self._machines(cluster)
 
     def _bkecluster(self, key: Key, old: BKECluster | None, new: BKECluster | None) -> None:
         if not (old and new) or _request(old) != _request(new) or _staging(old) != _staging(new):

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 from bke_operator import telemetry
 from bke_operator.api import names
-from bke_operator.api.base import Key, Model, Object
+from bke_operator.api.base import ClusterMember, Key, Model, Object
 from bke_operator.api.cluster import BKECluster, ClusterStatus
+from bke_operator.api.machine import BKEMachine, MachineStatus
 from bke_operator.api.node import BKENode, NodeStatus
 from bke_operator.api.pool import BKENodePool, PoolStatus
 from bke_operator.api.profile import BKEHostProfile, ProfileStatus
@@ -16,6 +17,7 @@ from bke_operator.api.rollout import BKERollout, RolloutRecord, RolloutStatus
 from bke_operator.kube.client import Client, Conflict, NotFound
 from bke_operator.kube.resources import (
     BKE_CLUSTERS,
+    BKE_MACHINES,
     BKE_NODES,
     BKE_POOLS,
     BKE_PROFILES,
@@ -112,6 +114,10 @@ class Store:
     async def write_profile_status(self, profile: BKEHostProfile, status: ProfileStatus) -> None:
         self.inventory.profiles.remember(await self._write_status(BKE_PROFILES, profile, status))
 
+    async def write_machine_status(self, machine: BKEMachine, status: MachineStatus) -> None:
+        stored = await self._write_status(BKE_MACHINES, machine, status)
+        self.inventory.cluster_api.bkemachines.remember(stored)
+
     async def write_rollout_status(self, rollout: BKERollout, status: RolloutStatus) -> BKERollout:
         obj = await self._write_status(BKE_ROLLOUTS, rollout, status)
         return self.inventory.rollouts.remember(obj)
@@ -136,7 +142,7 @@ class Store:
     async def _write_status(
         self,
         resource: Resource,
-        owner: BKENode | BKECluster | BKENodePool | BKEHostProfile | BKERollout,
+        owner: ClusterMember | BKECluster,
         status: Model,
     ) -> Object:
         self.fence()

@@ -13,6 +13,10 @@ class Resource:
     kind: str
     plural: str
 
+    @property
+    def crd_name(self) -> str:
+        return f"{self.plural}.{self.api_version.partition('/')[0]}"
+
     def path(self, namespace: str = "", name: str = "", subresource: str = "") -> str:
         root = "/apis/" if "/" in self.api_version else "/api/"
         scope = ("namespaces", namespace) if namespace else ()
@@ -21,6 +25,7 @@ class Resource:
 
 
 _ADMISSION = "admissionregistration.k8s.io/v1"
+_CLUSTER_API = "cluster.x-k8s.io/v1beta2"
 _KWOK = "kwok.x-k8s.io/v1alpha1"
 _RBAC = "rbac.authorization.k8s.io/v1"
 
@@ -29,6 +34,11 @@ BKE_CLUSTERS = Resource(names.API_VERSION, "BKECluster", "bkeclusters")
 BKE_POOLS = Resource(names.API_VERSION, "BKENodePool", "bkenodepools")
 BKE_PROFILES = Resource(names.API_VERSION, "BKEHostProfile", "bkehostprofiles")
 BKE_ROLLOUTS = Resource(names.API_VERSION, "BKERollout", "bkerollouts")
+BKE_MACHINES = Resource(names.API_VERSION, "BKEMachine", "bkemachines")
+BKE_MACHINE_TEMPLATES = Resource(names.API_VERSION, "BKEMachineTemplate", "bkemachinetemplates")
+CLUSTERS = Resource(_CLUSTER_API, "Cluster", "clusters")
+MACHINES = Resource(_CLUSTER_API, "Machine", "machines")
+MACHINE_SETS = Resource(_CLUSTER_API, "MachineSet", "machinesets")
 KUBELET_CONFIGS = Resource(names.API_VERSION, "KubeletConfig", "kubeletconfigs")
 STAGES = Resource(_KWOK, "Stage", "stages")
 METRICS = Resource(_KWOK, "Metric", "metrics")

@@ -25,6 +25,7 @@ from bke_operator.kube.resources import (
     BKE_ROLLOUTS,
     SECRETS,
 )
+from bke_operator.management.cluster_api import ClusterApi
 from bke_operator.management.secrets import text_of
 
 _LOGIN_KEYS = ("password", "ssh-privatekey", "passphrase", "sudo-password")
@@ -50,6 +51,7 @@ class Inventory:
         self.credentials = Cache(
             client, SECRETS, _stamp, labelSelector=f"{names.CREDENTIALS_LABEL}=true"
         )
+        self.cluster_api = ClusterApi(client)  # it runs by itself, and may find nothing to watch
         self.by_cluster = self.nodes.index(lambda node: [node.cluster_key])
         self.by_ip = self.nodes.index(lambda node: [node.spec.ip])
         self.by_pool = self.nodes.index(lambda node: filter(None, [node.pool_key]))
@@ -147,7 +149,7 @@ def _node(obj: Object) -> BKENode:
     ours = {
         key: value
         for key, value in annotations.items()
-        if key.startswith(names.GROUP) or key == names.PAUSED
+        if key.startswith(names.GROUP) or key in (names.PAUSED, names.MOVED)
     }
     parse(ours.get(names.NODE_RECORD, "{}"))  # one from a later release is left alone
     metadata = obj["metadata"] | {"annotations": ours, "managedFields": None}

@@ -9,6 +9,7 @@ from bke_operator.api.base import Object
 from bke_operator.cli.reference import reference as command_reference
 from bke_operator.manifests import monitoring, pods
 from bke_operator.manifests.chart import chart_files
+from bke_operator.manifests.clusterctl import provider_files
 from bke_operator.manifests.crds import crds
 from bke_operator.manifests.messages import message_files
 from bke_operator.manifests.objects import to_yaml
@@ -49,6 +50,7 @@ def generated_files() -> dict[Path, str]:
             "images": [{"name": names.OPERATOR, "newName": names.OPERATOR}],
         }
     ]
+    files |= {"deploy/clusterctl" / path: objects for path, objects in provider_files().items()}
     return {
         **{path: _HEADER + to_yaml(objects) for path, objects in files.items()},
         **{

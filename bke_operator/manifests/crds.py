@@ -3,10 +3,20 @@
 from bke_operator.api import names
 from bke_operator.api.base import Object
 from bke_operator.kinds import KINDS, Column, Kind
-from bke_operator.kube.resources import CRDS
+from bke_operator.kube.resources import (
+    BKE_CLUSTERS,
+    BKE_MACHINE_TEMPLATES,
+    BKE_MACHINES,
+    BKE_ROLLOUTS,
+    CRDS,
+    MACHINES,
+    Resource,
+)
 from bke_operator.manifests.objects import manifest
 from bke_operator.manifests.schema import structural_schema
 
+OF_CLUSTER_API = (BKE_CLUSTERS, BKE_MACHINES, BKE_MACHINE_TEMPLATES)
+_CLUSTERCTL = "clusterctl.cluster.x-k8s.io"
 _SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
 
 
@@ -36,7 +46,18 @@ def _crd(kind: Kind) -> Object:
         },
         "versions": [version],
     }
-    return manifest(CRDS, f"{resource.plural}.{names.GROUP}", spec=spec)
+    crd = manifest(CRDS, resource.crd_name, spec=spec)
+    crd["metadata"]["labels"] |= _for_cluster_api(resource)
+    return crd
+
+
+def _for_cluster_api(resource: Resource) -> dict[str, str]:
+    """Tell Cluster API which version has its contract, and what `clusterctl move` takes along."""
+    if resource is BKE_ROLLOUTS:  # a copy would be cancelled, as one from a backup is
+        return {}
+    is_referred_to = resource in OF_CLUSTER_API
+    own = {MACHINES.api_version: names.VERSION} if is_referred_to else {f"{_CLUSTERCTL}/move": ""}
+    return {_CLUSTERCTL: ""} | own
 
 
 def _schema(kind: Kind) -> Object:

@@ -6,10 +6,12 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.kinds import KINDS
 from bke_operator.kube import resources, servers
+from bke_operator.manifests.crds import OF_CLUSTER_API
 from bke_operator.manifests.objects import manifest
 from bke_operator.workload import certificates, cluster_info, kubeconfig, tokens
 
 _READ = "get list watch"
+_CLUSTER_API = "cluster.x-k8s.io"
 _CERTIFICATES = "certificates.k8s.io"
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -18,8 +20,9 @@ WORKLOAD_ACCOUNT = kubeconfig.ACCOUNT
 
 def operator_rbac() -> list[Object]:
     account = Key(names.SYSTEM_NAMESPACE, names.OPERATOR)
-    plurals = [kind.resource.plural for kind in KINDS]
-    crds = [f"{plural}.{names.GROUP}" for plural in plurals]
+    ours = [kind.resource for kind in KINDS if kind.reconcilers]
+    plurals = [each.plural for each in ours]
+    crds = [each.crd_name for each in (*ours, resources.CLUSTERS, resources.MACHINES)]
     everywhere = [
         _rule(names.GROUP, " ".join(plurals), f"{_READ} patch"),
         _rule(names.GROUP, " ".join(f"{plural}/status" for plural in plurals), "patch"),
@@ -28,6 +31,9 @@ def operator_rbac() -> list[Object]:
         _rule("", "secrets", _READ),  # credentials and kubeconfigs; RBAC cannot select by label
         _rule("", "configmaps namespaces", "get"),
         _rule(names.GROUP, "kubeletconfigs", "get"),  # BKE's
+        _rule(_CLUSTER_API, "clusters", _READ),
+        _rule(_CLUSTER_API, "machines", f"{_READ} patch"),  # so that it leaves drains to us
+        _rule(_CLUSTER_API, "machinesets", "get"),  # is a deletion a scale-in?
         _rule("", "events", "create"),
         _API_SERVERS,
         _rule("apiextensions.k8s.io", "customresourcedefinitions", "get", crds),
@@ -47,7 +53,17 @@ def operator_rbac() -> list[Object]:
         _account(account),
         *_grant(account, everywhere),
         *_grant(account, at_home, names.SYSTEM_NAMESPACE),
+        _for_cluster_api(),
     ]
+
+
+def _for_cluster_api() -> Object:
+    """Make the role that Cluster API's manager takes into its own. Without that, nobody has it."""
+    plurals = " ".join(each.plural for each in OF_CLUSTER_API)
+    rule = _rule(names.GROUP, plurals, f"{_READ} create update patch delete")
+    role = manifest(resources.CLUSTER_ROLES, f"{names.OPERATOR}-cluster-api", rules=[rule])
+    role["metadata"]["labels"][f"{_CLUSTER_API}/aggregate-to-manager"] = "true"
+    return role
 
 
 def simulator_rbac() -> list[Object]:
@@ -131,6 +147,7 @@ def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[
         _rule("", "persistentvolumeclaims", "get"),
         _rule("", "namespaces", "get", ["kube-system"]),
         _API_SERVERS,
+        {"nonResourceURLs": ["/"], "verbs": ["get"]},  # Cluster API's probe, with this kubeconfig
         _rule(_RBAC, "clusterrolebindings", "get", named("", cluster_info.BINDING_KEYS)),
     ]
     secrets = _rule("", "secrets", "create delete")

@@ -13,7 +13,7 @@ This page lists every field of `bke.bocloud.com/v1beta1`, in the same words as `
 A field that is marked with * is required wherever its parent is given. [API](api.md) has the
 conditions, annotations and admission rules.
 """
-_SAME_AS_A_BKENODES = "spec.template"
+_DESCRIBED_ELSEWHERE = "spec.template"  # as a BKENode's or a BKEMachine's own spec
 
 
 def reference() -> str:
@@ -21,7 +21,7 @@ def reference() -> str:
     for kind in KINDS:
         schema = structural_schema(kind.model)
         lines += [f"## {kind.resource.kind}\n", f"{schema['description']}\n"]
-        for part in ("spec", "status"):
+        for part in (each for each in ("spec", "status") if each in schema["properties"]):
             lines += [f"| `{part}` | Type | Meaning |", "|---|---|---|"]
             lines += [*_rows(part, schema["properties"][part]), ""]
     return "\n".join(lines)
@@ -32,7 +32,7 @@ def _rows(path: str, schema: Object) -> Iterator[str]:
         at, mark = f"{path}.{name}", "*" * (name in schema.get("required", ()))
         meaning = field.get("description", "").replace("|", r"\|").replace("<", "&lt;")
         yield f"| `{at.partition('.')[2]}`{mark} | {_type(field)} | {meaning} |"
-        if at != _SAME_AS_A_BKENODES:
+        if at != _DESCRIBED_ELSEWHERE:
             yield from _rows(f"{at}[]", field["items"]) if "items" in field else _rows(at, field)
 
 

@@ -282,6 +282,7 @@ class World:
             lambda _: client,
         )
         async with asyncio.TaskGroup() as tasks:
+            self.tasks, self.inventory = tasks, inventory
             tasks.create_task(inventory.run())
             tasks.create_task(claims.cache.run())
             await inventory.synced()

@@ -123,6 +123,8 @@ def _by_itself(
         if kind == "BKENodePool":  # the mode is unknown, so no credentials are asked for
             verdict.pool, found = read_pool(obj, Provisioning.KWOK)
             return verdict, problems + found
+        if kind.startswith("BKEMachine"):  # the schema is all that admission goes by
+            return verdict, problems
         if kind == "BKERollout":
             return verdict, problems + read_rollout(obj)[2]
         if kind == "BKEHostProfile":

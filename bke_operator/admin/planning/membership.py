@@ -35,7 +35,7 @@ async def moves(objects: Objects, cluster: Key, workload: Client) -> list[Move]:
         choice = choose(PoolObservation(pool, members, taken, pool.record.tried_with))
         found += [Move(pool.key_for(ip).name, "Join", Value("ip", "", ip)) for ip in choice.add]
         if choice.surplus:
-            going = first_to_go(pool, choice.staying, await pods_to_move(workload))
+            going = first_to_go(pool, choice.own, await pods_to_move(workload))
             why = f"its pool is to have {choice.wanted} workers"
             found += _removals([each.node.key.name for each in going[: choice.surplus]], why)
     return found

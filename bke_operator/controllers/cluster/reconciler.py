@@ -5,7 +5,7 @@ from datetime import datetime
 from bke_operator import telemetry
 from bke_operator.api import names
 from bke_operator.api.base import Key
-from bke_operator.api.cluster import BKECluster, ClusterStatus
+from bke_operator.api.cluster import BKECluster, ClusterInitialization, ClusterStatus
 from bke_operator.api.node import BKENode
 from bke_operator.api.states import ClusterState, Event, State
 from bke_operator.controllers.cluster import status
@@ -40,6 +40,9 @@ class ClusterReconciler(Reconciler):
     def wait_changed(self, bkenode: Key, cluster: Key) -> None:
         self.node_changed(bkenode, cluster)
 
+    def machines_changed(self, cluster: Key) -> None:
+        self.node_changed(cluster, cluster)
+
     def rollout_changed(self, key: Key, cluster: Key) -> None:
         self.node_changed(key, cluster)
 
@@ -65,6 +68,13 @@ class ClusterReconciler(Reconciler):
         current = demand.with_profiles(cluster, profiles)
         workers, rollouts = inventory.workers(key), inventory.rollouts_of(key)
         derived = status.derive(current, connection, workers, ledger, rollouts, profiles, now)
+        if inventory.cluster_api.clusters.get(key):
+            before = cluster.status.initialization or ClusterInitialization()
+            is_up = derived.ready or before.control_plane_initialized
+            initialization = ClusterInitialization(
+                provisioned=True, control_plane_initialized=is_up
+            )
+            derived = derived.model_copy(update={"initialization": initialization})
         await self._report(cluster, derived)
         ends = (datetime.fromisoformat(c.soak_until) for c in derived.canaries if c.soak_until)
         timers = [ledger.gathers_for(now), *((end - now).total_seconds() for end in ends)]

@@ -23,6 +23,8 @@ async def release(attempt: Attempt) -> Outcome:
     seen, record = attempt.seen, attempt.handle.record
     if not await attempt.handle.is_unchanged():
         return Outcome()
+    if names.MOVED in seen.node.metadata.annotations:  # its copy goes on with whatever has begun
+        return Outcome([(Event.RETAINED, "Moved to another management cluster.")], released=True)
     if not seen.node.pin(names.PIN_NODE):
         untouched = "Deleted; nothing had been changed on the host."
         return Outcome([(Event.DELETED, untouched)], released=True)

@@ -73,6 +73,7 @@ class PoolObservation:
     taken: Collection[str]  # its addresses that any BKENode has, or any other pool calls unclean
     inputs: str  # a digest of all that may turn a failed join into a good one
     by_password: bool = False  # the template's Secret has a password, or may yet get one
+    claims: Sequence[str] = ()  # the BKEMachines that are to get a host of it, the oldest first
 
     @cached_property
     def withheld(self) -> set[str]:
@@ -92,7 +93,13 @@ class Choice:
     named: Sequence[Member]  # by the autoscaler
     surplus: int  # how many of those staying have to go after all
     free: int
+    unserved: Sequence[str]  # the BKEMachines for which the first of `add` are
     usable: int  # those staying and those free, less the ones that have failed
+
+    @property
+    def own(self) -> list[Member]:
+        """Those staying that its count is about. Only Cluster API gives up a Machine's host."""
+        return _own(self.staying)
 
     @property
     def removes(self) -> bool:
@@ -104,7 +111,8 @@ def choose(seen: PoolObservation) -> Choice:
     present = [member for member in seen.members if not member.node.deleting]
     leaving, unclean, failed = set(record.leaving), set(record.unclean), record.reasons
     staying = [member for member in present if member.ip not in leaving]
-    wanted = pool.wanted([member.ip for member in staying])
+    counted = pool.wanted([member.ip for member in _own(staying)])
+    wanted = counted + len({*seen.claims, *(member.node.machine for member in staying)} - {""})
 
     barred = {*seen.taken, *unclean, *seen.withheld}
     usable = [] if is_stopped(record) else [ip for ip in pool.addresses if ip not in barred]
@@ -120,7 +128,9 @@ def choose(seen: PoolObservation) -> Choice:
     staying = _without(staying, replace)
     # With nothing better left, a failed host gets another go. As a BKENode it then keeps trying.
     free = fresh + [ip for ip in usable if ip in failed and failed[ip] not in _LOCKS_OUT]
-    add = free[: max(wanted - len(staying), 0)]
+    served = {member.node.machine for member in staying}
+    unserved = [claim for claim in seen.claims if claim not in served]
+    add = free[: len(unserved) + max(counted - len(_own(staying)), 0)]
     return Choice(
         record=record,
         wanted=wanted,
@@ -128,7 +138,8 @@ def choose(seen: PoolObservation) -> Choice:
         add=add,
         replace=replace,
         named=[member for member in present if member.ip in leaving],
-        surplus=max(len(staying) - wanted, 0),
+        surplus=max(len(_own(staying)) - counted, 0),
+        unserved=unserved,
         free=len(free) - len(add),
         usable=len(fresh) + sum(member.ip not in failed for member in staying),
     )
@@ -206,6 +217,10 @@ def _learned(seen: PoolObservation) -> PoolRecord:
         unclean=tuple(sorted(unclean)),
         leaving=tuple(ip for ip in record.leaving if ip in present),
     )
+
+
+def _own(members: Sequence[Member]) -> list[Member]:
+    return [member for member in members if not member.node.machine]
 
 
 def _without(members: Sequence[Member], others: Sequence[Member]) -> list[Member]:

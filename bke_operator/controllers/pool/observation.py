@@ -33,7 +33,11 @@ async def observe(context: Context, key: Key) -> PoolObservation | None:
     }
     template = fingerprint(pool.template)
     members = [_member(context, node, template) for node in inventory.members(pool)]
-    return PoolObservation(pool, members, taken, _inputs(context, pool), by_password)
+    machines = inventory.cluster_api.bkemachines_of(pool.cluster_key) if pool.lends else ()
+    claims = [
+        each.key.name for each in machines if each.claims_a_host and each.spec.pool == key.name
+    ]
+    return PoolObservation(pool, members, taken, _inputs(context, pool), by_password, claims)
 
 
 async def shape(seen: PoolObservation, workload: Workload) -> Shape | None:

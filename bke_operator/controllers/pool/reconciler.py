@@ -5,7 +5,7 @@ import logging
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice, repeat
 from typing import TypeVar
 
 from bke_operator import telemetry
@@ -46,7 +46,6 @@ class PoolReconciler(Reconciler):
     def __init__(self, context: Context) -> None:
         self.queue = Queue("bkenodepool")
         self._context = context
-        self._one_at_a_time = asyncio.Lock()  # or pools that share addresses would race for each
 
     def pool_changed(self, key: Key) -> None:
         """Any other may list an address that this one has called unclean."""
@@ -57,6 +56,10 @@ class PoolReconciler(Reconciler):
         for pool in self._context.inventory.pools_of(key):
             self.queue.add(pool.key)
 
+    def machines_changed(self, cluster: Key) -> None:
+        for pool in self._context.inventory.pools_of(cluster):
+            self.queue.add_after(pool.key, 0.1)
+
     def bkenode_changed(self, key: Key, old: BKENode | None, new: BKENode | None) -> None:
         inventory = self._context.inventory
         own = {node.pool_key for node in (old, new) if node and node.pool_key}
@@ -66,7 +69,7 @@ class PoolReconciler(Reconciler):
     async def reconcile(self, key: Key) -> float | None:
         telemetry.subject.set(str(key))
         context, refusal = self._context, None
-        async with self._one_at_a_time:
+        async with context.choosing_hosts():
             if not (seen := await self._observe(key)):
                 return None
             if names.RETRY in seen.pool.metadata.annotations:
@@ -125,7 +128,8 @@ class PoolReconciler(Reconciler):
     async def _add_and_update(self, seen: PoolObservation, choice: Choice) -> Wait | None:
         """By server-side apply, so that what others have set on a BKENode stays."""
         pool, context = seen.pool, self._context
-        wanted, refusals = list(map(pool.bkenode, add_now(seen, choice)[:BATCH])), []
+        machines, refusals = chain(choice.unserved, repeat("")), []
+        wanted = list(map(pool.bkenode, add_now(seen, choice)[:BATCH], machines))
         current = fingerprint(pool.template)
         outdated = (
             member
@@ -134,7 +138,7 @@ class PoolReconciler(Reconciler):
             and (member.accepted_login or member.ip not in seen.withheld)
         )
         for member in islice(outdated, BATCH - len(wanted)) if not choice.surplus else ():
-            obj, metadata = pool.bkenode(member.ip), member.node.metadata
+            obj, metadata = pool.bkenode(member.ip, member.node.machine), member.node.metadata
             obj["metadata"] |= {"name": metadata.name, "uid": metadata.uid}
             wanted.append(obj)
 
@@ -153,9 +157,9 @@ class PoolReconciler(Reconciler):
         return Wait("Refused", min(refusals)[:1000]) if refusals else None
 
     async def _remove(self, pool: BKENodePool, choice: Choice, workload: Workload) -> None:
-        context, surplus = self._context, choice.staying
-        if 0 < choice.surplus < len(choice.staying):
-            surplus = first_to_go(pool, choice.staying, await pods_to_move(workload.client))
+        context, surplus = self._context, choice.own
+        if 0 < choice.surplus < len(choice.own):
+            surplus = first_to_go(pool, choice.own, await pods_to_move(workload.client))
         replaced = {member.ip for member in choice.replace}
 
         async def delete(member: Member) -> None:

@@ -372,6 +372,8 @@ metadata:
   name: bkeclusters.bke.bocloud.com
   labels:
     app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    cluster.x-k8s.io/v1beta2: v1beta1
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -1753,6 +1755,16 @@ spec:
                 type: string
                 description: The last version, settings and profiles that all workers had, compressed.
                   A new host gets these while a later change is stopped, or has yet to be proved.
+              initialization:
+                type: object
+                description: What Cluster API waits for, if one of its Clusters has the same name.
+                properties:
+                  provisioned:
+                    type: boolean
+                    description: Always true, since the hosts are there already.
+                  controlPlaneInitialized:
+                    type: boolean
+                    description: Whether the API server has answered.
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker
@@ -1797,6 +1809,8 @@ metadata:
   name: bkenodes.bke.bocloud.com
   labels:
     app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    clusterctl.cluster.x-k8s.io/move: ''
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -2338,6 +2352,8 @@ metadata:
   name: bkenodepools.bke.bocloud.com
   labels:
     app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    clusterctl.cluster.x-k8s.io/move: ''
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -2831,6 +2847,8 @@ metadata:
   name: bkehostprofiles.bke.bocloud.com
   labels:
     app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    clusterctl.cluster.x-k8s.io/move: ''
   annotations:
     helm.sh/resource-policy: keep
 spec:
@@ -3461,6 +3479,220 @@ spec:
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status is about.
+          apiVersion:
+            type: string
+          kind:
+            type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bkemachines.bke.bocloud.com
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    cluster.x-k8s.io/v1beta2: v1beta1
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: bke.bocloud.com
+  scope: Namespaced
+  names:
+    kind: BKEMachine
+    listKind: BKEMachineList
+    plural: bkemachines
+    singular: bkemachine
+    shortNames:
+    - bm
+  versions:
+  - name: v1beta1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Pool
+      type: string
+      jsonPath: .spec.pool
+    - name: BKENode
+      type: string
+      jsonPath: .status.bkeNode
+    - name: State
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: A host from a pool, for one of Cluster API's Machines. It gets an ordinary BKENode.
+        properties:
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: Where its host comes from.
+            properties:
+              pool:
+                type: string
+                description: 'A BKENodePool of the same cluster that has replicas: 0. Immutable.'
+                maxLength: 253
+              providerID:
+                type: string
+                description: Its Node's providerID. The operator sets it once the host has joined.
+            x-kubernetes-preserve-unknown-fields: true
+            x-kubernetes-validations:
+            - rule: '(has(self.pool) ? self.pool : '''') == (has(oldSelf.pool) ? oldSelf.pool : '''')'
+              fieldPath: .pool
+              message: pool is immutable; delete this BKEMachine and create another
+          status:
+            type: object
+            description: What the operator last saw.
+            properties:
+              initialization:
+                type: object
+                description: What Cluster API waits for.
+                properties:
+                  provisioned:
+                    type: boolean
+                    description: Whether it can be used.
+              bkeNode:
+                type: string
+                description: Its BKENode.
+              addresses:
+                type: array
+                description: The addresses of its host.
+                items:
+                  type: object
+                  description: An address of the host.
+                  required:
+                  - type
+                  - address
+                  properties:
+                    type:
+                      type: string
+                      description: InternalIP or Hostname.
+                    address:
+                      type: string
+                      description: The address.
+              conditions:
+                type: array
+                description: Ready, which the Machine shows too; Paused; and VersionHonoured, if the Machine
+                  has one.
+                items:
+                  type: object
+                  description: One aspect of the object's state.
+                  required:
+                  - type
+                  - status
+                  properties:
+                    type:
+                      type: string
+                      description: The condition's name.
+                    status:
+                      type: string
+                      description: True, False or Unknown.
+                    reason:
+                      type: string
+                      description: The cause, as one word for programs.
+                    message:
+                      type: string
+                      description: The cause, for people.
+                    lastTransitionTime:
+                      type: string
+                      description: When the status last changed.
+                    observedGeneration:
+                      type: integer
+                      description: The generation of the spec that this condition is about.
+            x-kubernetes-preserve-unknown-fields: true
+          apiVersion:
+            type: string
+          kind:
+            type: string
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: bkemachinetemplates.bke.bocloud.com
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+    clusterctl.cluster.x-k8s.io: ''
+    cluster.x-k8s.io/v1beta2: v1beta1
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: bke.bocloud.com
+  scope: Namespaced
+  names:
+    kind: BKEMachineTemplate
+    listKind: BKEMachineTemplateList
+    plural: bkemachinetemplates
+    singular: bkemachinetemplate
+    shortNames:
+    - bmt
+  versions:
+  - name: v1beta1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+    additionalPrinterColumns:
+    - name: Pool
+      type: string
+      jsonPath: .spec.template.spec.pool
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    schema:
+      openAPIV3Schema:
+        type: object
+        description: What a MachineDeployment makes its BKEMachines of.
+        required:
+        - spec
+        properties:
+          metadata:
+            type: object
+          spec:
+            type: object
+            description: The BKEMachines.
+            required:
+            - template
+            properties:
+              template:
+                type: object
+                description: The metadata and the spec of its BKEMachines.
+                properties:
+                  metadata:
+                    type: object
+                    description: What each BKEMachine is given.
+                    properties:
+                      labels:
+                        type: object
+                        description: Its labels.
+                        additionalProperties:
+                          type: string
+                      annotations:
+                        type: object
+                        description: Its annotations.
+                        additionalProperties:
+                          type: string
+                  spec:
+                    type: object
+                    description: Where their hosts come from.
+                    properties:
+                      pool:
+                        type: string
+                        description: 'A BKENodePool of the same cluster that has replicas: 0. Immutable.'
+                        maxLength: 253
+                      providerID:
+                        type: string
+                        description: Its Node's providerID. The operator sets it once the host has joined.
+                    x-kubernetes-preserve-unknown-fields: true
           apiVersion:
             type: string
           kind:

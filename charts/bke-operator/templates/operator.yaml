@@ -23,6 +23,7 @@ rules:
   - bkenodepools
   - bkehostprofiles
   - bkerollouts
+  - bkemachines
   verbs:
   - get
   - list
@@ -36,6 +37,7 @@ rules:
   - bkenodepools/status
   - bkehostprofiles/status
   - bkerollouts/status
+  - bkemachines/status
   verbs:
   - patch
 - apiGroups:
@@ -74,6 +76,29 @@ rules:
   verbs:
   - get
 - apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - get
+  - list
+  - watch
+  - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinesets
+  verbs:
+  - get
+- apiGroups:
   - ''
   resources:
   - events
@@ -97,6 +122,9 @@ rules:
   - bkenodepools.bke.bocloud.com
   - bkehostprofiles.bke.bocloud.com
   - bkerollouts.bke.bocloud.com
+  - bkemachines.bke.bocloud.com
+  - clusters.cluster.x-k8s.io
+  - machines.cluster.x-k8s.io
   verbs:
   - get
 - apiGroups:
@@ -176,6 +204,29 @@ subjects:
 - kind: ServiceAccount
   namespace: bke-system
   name: bke-operator
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-cluster-api
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+    cluster.x-k8s.io/aggregate-to-manager: 'true'
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+  - create
+  - update
+  - patch
+  - delete
 ---
 apiVersion: v1
 kind: Service

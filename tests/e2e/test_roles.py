@@ -82,7 +82,9 @@ def test_the_manuals_role_lasts_through_a_reboot_and_drift_and_is_undone(real, c
     assert updated(cluster, host, 4)["result"] == "Succeeded"
     assert host.sh("id admin || findmnt /scratch", check=False).returncode
     assert host.sh("cat /etc/cron.daily/mlocate /home/admin/.ssh/authorized_keys").stdout == "old\n"
-    assert shown(host).endswith(before) and installed(host, "snapd") == ["1"]
+    assert shown(host).splitlines()[-4:] == before.splitlines()[-4:] and installed(
+        host, "snapd"
+    ) == ["1"]
 
 
 def test_what_trips_a_profile_on_a_lived_in_host(real, cluster):

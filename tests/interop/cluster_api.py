@@ -185,7 +185,7 @@ def test_cluster_api_leaves_the_drain_to_our_rules(fleet):
     fleet.kubectl("wait", "pod/bare", "--for=condition=Ready")
     fleet.kubectl("delete", "machine", machine["metadata"]["name"], "--wait=false")
     blocked = "The removal is blocked"
-    until(lambda: any(blocked in json.dumps(m["status"]) for m in machines(fleet)), 60)
+    until(lambda: any(blocked in json.dumps(m.get("status")) for m in machines(fleet)), 60)
     assert "deletionTimestamp" not in fleet.lab.get("pod", "bare", CLUSTER)["metadata"]
     fleet.kubectl("delete", "pod/bare", "machine/master", "--timeout=60s")
     until(lambda: machine["metadata"]["uid"] not in json.dumps(machines(fleet)), 120)

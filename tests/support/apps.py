@@ -53,18 +53,14 @@ class _Run:
     last: Object | None = None  # its last run
 
 
-def is_ready(pod: Object) -> bool:
-    conditions = pod["status"].get("conditions", ())
+def is_ready(pod_or_node: Object) -> bool:
+    conditions = pod_or_node["status"].get("conditions", ())
     return any((each["type"], each["status"]) == ("Ready", "True") for each in conditions)
 
 
 def is_live(pod: Object) -> bool:
     ended = pod["status"]["phase"] in ("Failed", "Succeeded")
     return not ended and "deletionTimestamp" not in pod["metadata"]
-
-
-def node_is_ready(node: Object) -> bool:
-    return any(each["status"] == "True" for each in node["status"].get("conditions", ()))
 
 
 class Apps:
@@ -180,7 +176,7 @@ class Apps:
             else:
                 self._schedule(pod, nodes)
         for name, node in nodes.items():
-            if node_is_ready(node):
+            if is_ready(node):
                 self._admit_and_attach(name, node)
         for app in self.all.values():
             self._report(app)
@@ -229,7 +225,7 @@ class Apps:
         def fits(name: str) -> bool:
             node, wanted = nodes[name], pod["spec"].get("nodeSelector", {})
             return (
-                node_is_ready(node)
+                is_ready(node)
                 and name not in self.refused
                 and not node["spec"].get("unschedulable")
                 and not _repels(node, pod, "NoSchedule", "NoExecute")
@@ -254,7 +250,7 @@ class Apps:
         app, uid = self._app(pod), pod["metadata"]["uid"]
         if not node:
             self._server.delete("pods", key_of(pod), at_once=True)
-        elif not node_is_ready(node):
+        elif not is_ready(node):
             if _repels(node, pod, "NoExecute"):
                 is_fenced = any("out-of-service" in t["key"] for t in node["spec"]["taints"])
                 self._server.delete("pods", key_of(pod), at_once=is_fenced)

@@ -1,7 +1,6 @@
 """Each operation on worker `a` of the world in memory, in each way that it can go."""
 
 import asyncio
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -120,10 +119,14 @@ def abandon(world):
 
 
 def maintain(world):
+    def end_once_drained():
+        if world.events("WorkerInMaintenance"):
+            world.change("a", maintenance=None)
+        else:
+            asyncio.get_running_loop().call_later(200, end_once_drained)
+
     world.change("a", maintenance=True)
-    asyncio.get_running_loop().call_later(
-        200, functools.partial(world.change, "a", maintenance=None)
-    )
+    asyncio.get_running_loop().call_later(200, end_once_drained)
 
 
 def repair(step, bmc="works", dead=False):

@@ -59,6 +59,11 @@ class Keeper:
     def stage(self) -> Stage:
         return disruption.stage if (disruption := self.disruption) else Stage.PREPARE
 
+    def require_own(self) -> None:
+        """Raise if its disruption has ended, as by a write of an attempt that was cancelled."""
+        if self._has_begun and not self.disruption:
+            raise Superseded
+
     def defer(self, change: Change) -> None:
         self._deferred.append(change)
         self._view = None, Record()

@@ -244,6 +244,7 @@ class _Runner:
         if is_main and work.step != step.name:
             await self._show(step)
         work.handle.require_lead()
+        self._keeper.require_own()
         work.step = step.name
         return step, await step.run(work)
 

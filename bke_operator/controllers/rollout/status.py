@@ -215,8 +215,12 @@ def _stoppers(rollout: BKERollout, cluster: BKECluster, ledger: Ledger) -> list[
     for key, member in ledger.notable.items():
         stop, disruption = member.stop(purpose), member.disruption
         is_undoing = disruption and disruption.stage is Stage.UNDO and not member.failing
-        is_retried = member.shares.get(rollout.id) == Share(Standing.WAITING)
-        if stop and stop.cause and not (is_undoing or is_retried):
+        # It is being retried, or is about to show its failure.
+        is_quiet = member.shares.get(rollout.id) in (
+            Share(Standing.WAITING),
+            Share(Standing.ACTIVE),
+        )
+        if stop and stop.cause and not (is_undoing or is_quiet):
             found.append(key.name)
     return sorted(set(found).difference(rollout.spec.skip))
 

@@ -28,7 +28,7 @@ class Posts(asyncio.Queue):
 )
 async def test_an_event_waits_only_while_nodes_keep_coming(monkeypatch, arrivals, first):
     posts = Posts()
-    gatherer, arriving, sleep = events.Events(posts), iter(arrivals), asyncio.sleep
+    gatherer, arriving, sleep = events.Events(posts, None), iter(arrivals), asyncio.sleep
 
     async def next_arrive(_=None):
         for name in next(arriving, ""):

@@ -13,7 +13,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, key_of
 from bke_operator.kube.client import ApiError
 from tests.support import advice
-from tests.support.apps import node_is_ready
+from tests.support.apps import is_ready
 from tests.support.memory import clock, simulate
 from tests.support.world import NEW, OLD, World
 
@@ -229,9 +229,9 @@ class Run:
         if plural != "nodes" or not old:
             return
         name = old["metadata"]["name"]
-        if new and node_is_ready(new):
+        if new and is_ready(new):
             self.down.pop(name, None)
-        elif new and node_is_ready(old):
+        elif new and is_ready(old):
             self.down[name], self.had_deaths = clock(), True
         if not new and name in self.local:
             self.breaches.append(f"{name} went with its local volume")

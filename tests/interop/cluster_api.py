@@ -184,8 +184,13 @@ def test_cluster_api_leaves_the_drain_to_our_rules(fleet):
     fleet.lab.apply(master, fleet.object("Pod", "bare", spec=pod_spec(node)))
     fleet.kubectl("wait", "pod/bare", "--for=condition=Ready")
     fleet.kubectl("delete", "machine", machine["metadata"]["name"], "--wait=false")
-    blocked = "The removal is blocked"
-    until(lambda: any(blocked in json.dumps(m.get("status")) for m in machines(fleet)), 60)
+
+    def shows_the_obstacle():
+        shown = " ".join(said(m, "InfrastructureReady").get("message", "") for m in machines(fleet))
+        assert "is blocked" in shown and f"{CLUSTER}/bare" in shown, shown
+        return True
+
+    until(shows_the_obstacle, 60)
     assert "deletionTimestamp" not in fleet.lab.get("pod", "bare", CLUSTER)["metadata"]
     fleet.kubectl("delete", "pod/bare", "machine/master", "--timeout=60s")
     until(lambda: machine["metadata"]["uid"] not in json.dumps(machines(fleet)), 120)

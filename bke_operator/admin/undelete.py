@@ -19,12 +19,12 @@ _SPENT = (names.CONFIRM_REMOVAL, names.FORCE_DRAIN, names.ABANDON_HOST)
 
 
 def can_be_undeleted(node: BKENode) -> bool:
-    """Tell a deleted worker whose host has not been touched for that."""
+    """Tell a deleted worker whose host has not been touched for that, and that no Machine has."""
     disruption = node.record.disruption
     is_late = (
         disruption and disruption.purpose is Purpose.REMOVE and not disruption.can_be_cancelled
     )
-    return node.deleting and node.record.joined and not is_late
+    return node.deleting and node.record.joined and not (is_late or node.machine)
 
 
 async def undelete(client: Client, nodes: Sequence[BKENode]) -> None:

@@ -200,6 +200,7 @@ class Admission:
         if node := next(lent, None):
             reason = f"the pool is scaled by Machines, such as that of BKEMachine {node.machine}"
             fix = "keep it 0 and without autoscaling, and scale the MachineDeployment"
+            fix += f"; if that Machine is gone, first delete BKENode {node.key.name}"
             raise Denied([Problem("spec.replicas", reason, fix)])
 
     def _lost_count(self, old: Object, new: Object) -> int | None:

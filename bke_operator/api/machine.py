@@ -56,6 +56,11 @@ class BKEMachine(ClusterMember):
     """What the operator last saw."""
 
     @property
+    def is_bkes(self) -> bool:
+        """Whether BKE's own operator has worked on it. Such a one is left as it is."""
+        return not self.spec.pool and bool(self.spec.provider_id or self.status.model_extra)
+
+    @property
     def claims_a_host(self) -> bool:
         """Whether its pool is to find it one, and another if that fails to join."""
         is_accepted = any(each.reason in (WAITING, JOINING) for each in self.status.conditions)

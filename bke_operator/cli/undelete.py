@@ -37,6 +37,11 @@ def undelete(
         await undelete.undelete(client, chosen)
         if chosen:
             typer.echo(f"Took back the deletion of {listed(n.key.name for n in chosen)}.", err=True)
+        if lent := [n.key.name for n in found if n.deleting and n.machine]:
+            raise Error(
+                f"{listed(lent)} came from Machines, and Cluster API cannot take a deletion back; "
+                "make room on other workers, and let these go"
+            )
         if late := [
             n.key.name for n in found if n.record.joined and n.deleting and n not in chosen
         ]:

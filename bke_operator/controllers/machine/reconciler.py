@@ -159,10 +159,10 @@ class MachineReconciler(Reconciler):
         context, owner = self._context, machine.key._replace(name=machine.machine_set)
         is_scale_in = bool(owner.name) and await context.all_stay((MACHINE_SETS, owner))
         for node in nodes:
-            if is_scale_in:
-                await context.store.annotate(node, {names.CONFIRM_REMOVAL: "true"})
             context.store.fence()
             await context.client.delete(BKE_NODES, node.key, grace=None, uid=node.metadata.uid)
+            if is_scale_in:  # a confirmation counts only after the deletion
+                await context.store.annotate(node, {names.CONFIRM_REMOVAL: "true"})
 
     def _nodes(self, cluster: Key) -> dict[str, list[BKENode]]:
         found = defaultdict[str, list[BKENode]](list)

@@ -56,9 +56,11 @@ async def await_confirmation(work: Work) -> Again | None:
     if work.has_grant:
         raise GivenUp(instead="waits for a confirmation")
     cluster = work.seen.node.cluster_key
+    back = (
+        "" if work.seen.node.machine else f"To take that back, run {remedies.undelete(cluster)}. "
+    )
     return Again(
-        "Most workers of its cluster were deleted together, so this one stays as it is. "
-        f"To take that back, run {remedies.undelete(cluster)}. "
+        f"Most workers of its cluster were deleted together, so this one stays as it is. {back}"
         f"To have them reset, run {remedies.confirm_removals(cluster)}.",
         pause=1,
     )

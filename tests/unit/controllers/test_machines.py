@@ -4,8 +4,10 @@ import asyncio
 
 import pytest
 
+from bke_operator.admin.undelete import can_be_undeleted
 from bke_operator.api import names
 from bke_operator.api.base import Key
+from bke_operator.api.node import BKENode
 from bke_operator.kube.resources import (
     BKE_MACHINES,
     CLUSTERS,
@@ -77,7 +79,7 @@ def reset(world):
 
 
 @simulated
-async def test_a_machine_gets_a_host_names_a_full_pool_and_gives_its_host_back_clean():
+async def test_a_machine_gets_a_host_names_a_full_pool_and_gives_its_host_back():
     world = await two_machines()
     assert own(world, "a")["spec"]["providerID"] == world.node(HOSTS[0])["spec"]["providerID"]
     assert own(world, "a")["status"]["initialization"] == {"provisioned": True}
@@ -85,11 +87,12 @@ async def test_a_machine_gets_a_host_names_a_full_pool_and_gives_its_host_back_c
     assert annotations(world, "a").keys() == set(names.NO_DRAIN)
     add(world, "c")
     await world.until(lambda: "pool p. NoFreeAddress" in ready(world, "c").get("message", ""))
+    before = world.node(HOSTS[0])["metadata"]["uid"]
     delete(world, "a")
     await world.until(lambda: not own(world, "a"))
-    assert reset(world) == HOSTS[:1] and not world.apps.lost
     await world.until(lambda: ready(world, "c")["reason"] == "Joined")
     assert own(world, "c")["status"]["bkeNode"] == HOSTS[0]
+    assert world.node(HOSTS[0])["metadata"]["uid"] != before and not world.apps.lost
 
 
 @simulated
@@ -174,6 +177,27 @@ async def test_machines_that_go_with_their_set_wait_for_a_confirmation():
     delete(world, "a", "b")
     await asyncio.sleep(120)
     assert not reset(world) and "deleted together" in ready(world, "a")["message"]
+    assert "undelete" not in ready(world, "a")["message"]
+    assert not can_be_undeleted(BKENode.model_validate(world.bkenode(HOSTS[0])))
+
+
+@simulated
+async def test_a_scale_in_to_none_needs_no_confirmation():
+    world = await two_machines()
+    await world.join("other")
+    delete(world, "a", "b")
+    await world.until(lambda: not (own(world, "a") or own(world, "b")))
+    assert reset(world) == HOSTS
+
+
+@simulated
+async def test_bkes_own_machines_are_left_as_they_are():
+    world = await with_cluster_api()
+    metadata, status = {"labels": {names.CLUSTER_LABEL: CLUSTER.name}}, {"bootstrapped": False}
+    world.server.add(manifest(BKE_MACHINES, "old", "ns", metadata=metadata, status=status))
+    add(world, "a")
+    await world.until(lambda: ready(world, "a").get("reason") == "Joined")
+    assert own(world, "old")["status"] == status
 
 
 @simulated

@@ -85,6 +85,15 @@ def call_url(field: str, url: str, placeholders: str) -> Iterator[Problem]:
         yield Problem(field, "is not an HTTP URL", "write https://HOST/PATH")
     elif "@" in urlsplit(url).netloc:
         yield Problem(field, "holds a login", "put it into credentialsSecretRef's Secret")
+    elif not _has_a_valid_port(url):
+        yield Problem(field, "has no valid port", "give a number from 1 to 65535, or none")
+
+
+def _has_a_valid_port(url: str) -> bool:
+    try:
+        return urlsplit(url).port != 0
+    except ValueError:
+        return False
 
 
 def redfish(field: str, bmc: Redfish, url: str) -> Iterator[Problem]:
@@ -93,6 +102,8 @@ def redfish(field: str, bmc: Redfish, url: str) -> Iterator[Problem]:
         yield Problem(f"{field}.url", "is not a BMC's URL", "write it as in https://10.9.0.11")
     elif "@" in urlsplit(url).netloc:
         yield Problem(f"{field}.url", "holds a login", "put it into credentialsSecretRef's Secret")
+    elif not _has_a_valid_port(url):
+        yield Problem(f"{field}.url", "has no valid port", "give a number from 1 to 65535, or none")
     if ref := bmc.credentials_secret_ref:
         yield from object_name(f"{field}.credentialsSecretRef.name", ref.name)
 

@@ -130,7 +130,8 @@ class Order:
         if not settled:
             return tuple(offered.values())
         known = settled.had | settled.got
-        wanted = (offered.keys() & known | settled.got.keys()) - set(survey.held_back)
+        owed = settled.got.keys() if settled.security == security else set()
+        wanted = (offered.keys() & known | owed) - set(survey.held_back)
         same = [
             Patch(
                 name,
@@ -155,7 +156,8 @@ class Order:
         )
         known = old.had | old.got
         got = {each.package: each.new for each in self.patches(survey) if each.package not in known}
-        had = {n: v for n, v in survey.installed.items() if n not in known and n not in got}
+        unsettled = survey.installed.keys() - known.keys() - got.keys() - set(survey.held_back)
+        had = {name: survey.installed[name] for name in sorted(unsettled)}
         more = {} if self.like else {"got": old.got | got, "had": old.had | had}
         by = tuple(dict.fromkeys((*old.by, worker)))[:2]
         return old.model_copy(update={"by": by, **more})

@@ -1,8 +1,9 @@
 """The templates among a profile's files: a part of Jinja that reaches nothing but its values.
 
-It has no calls, loops or assignments, so its time and its output are bounded by its own length.
+It has no calls, loops or assignments, and little depth, so its length bounds its time and output.
 """
 
+import math
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
@@ -15,6 +16,7 @@ from jinja2.sandbox import SandboxedEnvironment
 from bke_operator.api.errors import Error
 
 MAX_BYTES = 64 << 10
+MAX_DEPTH = 20
 _NAMES = ("node", "cluster", "host")
 _FILTERS = ("default", "d", "int", "lower", "upper", "trim")
 _ALLOWED = (
@@ -47,7 +49,9 @@ class _Values(SandboxedEnvironment):
         return super().call_binop(context, operator, left, right)
 
 
-_JINJA = _Values(undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True)
+_JINJA = _Values(
+    undefined=jinja2.StrictUndefined, keep_trailing_newline=True, trim_blocks=True, optimized=False
+)
 _JINJA.globals.clear()
 _JINJA.filters = {name: _JINJA.filters[name] for name in _FILTERS}
 _JINJA.tests = {name: _JINJA.tests[name] for name in ("defined", "undefined")}
@@ -59,9 +63,7 @@ def compiled(content: bytes) -> jinja2.Template:
         raise BadTemplate(f"is larger than {MAX_BYTES >> 10} KiB")
     try:
         tree = _JINJA.parse(content.decode("utf-8-sig"))
-        for node in tree.find_all(nodes.Node):
-            if problem := _problem(node):
-                raise BadTemplate(f"{problem}, in line {node.lineno}")
+        _check(tree, MAX_DEPTH)
         return _JINJA.from_string(tree)
     except jinja2.TemplateSyntaxError as error:
         raise BadTemplate(f"is no valid template, in line {error.lineno}: {error}") from None
@@ -78,7 +80,18 @@ def render(content: bytes, values: Mapping[str, object]) -> bytes:
         raise BadTemplate(f"cannot be filled in: {error}") from None
 
 
-def _problem(node: nodes.Node) -> str:
+def _check(parent: nodes.Node, depth: int) -> None:
+    for node in parent.iter_child_nodes():
+        if problem := _problem(node, parent) if depth else "is nested too deeply":
+            raise BadTemplate(f"{problem}, in line {node.lineno or parent.lineno}")
+        _check(node, depth - 1)
+
+
+def _problem(node: nodes.Node, parent: nodes.Node) -> str:
+    if isinstance(node, nodes.List) and not isinstance(parent, nodes.Operand):
+        return "has a list outside of a comparison"  # printing lists of lists doubles their text
+    if isinstance(node, nodes.Const) and node.value == math.inf:
+        return "has a number that is too large"
     if not isinstance(node, _ALLOWED):
         return f"uses a {type(node).__name__}, where only values and conditions are allowed"
     if isinstance(node, nodes.Name) and node.name not in _NAMES:

@@ -87,6 +87,27 @@ def test_the_manuals_role_lasts_through_a_reboot_and_drift_and_is_undone(real, c
     ) == ["1"]
 
 
+def test_taking_items_out_harms_nobody_else(real, cluster):
+    """A user who has turned a folder into a link, their successor, and a package with no source."""
+    host = real.fresh_host()
+    host.sh(f"""
+        {deb("tool", "1")} {deb("agent", "1")} dpkg -i /srv/main/agent*; rm /srv/main/agent*
+        mkdir /secret; echo mine >/secret/key
+    """)
+    cluster.join(host)
+    file = {"path": "/home/alice/own/key", "content": "hers", "owner": "alice"}
+    spec = {"users": [{"name": "alice"}], "files": [file], "absentPackages": ["agent"]}
+    real.apply(cluster.profile("p", **spec))
+    real.cli("update", host.name)
+    host.sh("runuser -u alice -- sh -c 'cd /home/alice; rm -r own; ln -s /secret own'")
+    real.apply(cluster.profile("p", users=[{"name": "bob"}]))
+    real.cli("update", host.name)
+    assert host.sh("cat /secret/key; stat -c %U /home/alice /home/bob").stdout == (
+        "mine\nUNKNOWN\nbob\n"
+    )
+    assert host.sh("dpkg -s agent | grep 'ok installed'", check=False).returncode
+
+
 def test_what_trips_a_profile_on_a_lived_in_host(real, cluster):
     """A sorted sysctl, a line that overrides it, apt's lock, a pin, and units that cannot work."""
     host, ports = real.fresh_host(), "net.ipv4.ip_local_reserved_ports"

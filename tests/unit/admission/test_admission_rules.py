@@ -155,6 +155,7 @@ def test_an_alias_stays_one_line_of_the_hosts_file(alias, field):
         ({"hooks": {"preDrain": [{"configMap": "a"}]}}, "names nothing to run"),
         ({"hooks": {"preDrain": [{"key": "a", "http": {"url": "http://a"}}]}}, "has both"),
         ({"hooks": {"postReturn": [{"http": {"url": "http://a/{id}"}}]}}, "unknown placeholder"),
+        ({"hooks": {"preDrain": [{"http": {"url": "http://a:99999/"}}]}}, "no valid port"),
         ({"hooks": {"postReturn": [{"http": {"url": "http://u:p@a/"}}]}}, "holds a login"),
         ({"maintenanceWindows": [{"start": "1:00", "end": "2:00", "weeks": [2]}]}, "needs days"),
         (

@@ -40,6 +40,18 @@ def test_nothing_is_downgraded_and_a_stale_mirror_is_no_excuse():
     assert got(ORDER, replace(survey({"ssl": "1.0-1"}), held_back=("ssl",))) == []
 
 
+def test_a_hold_on_the_first_worker_holds_no_other_back():
+    held = replace(survey({"ssl": "2", "vim": "1"}, vim="2"), held_back=("ssl",))
+    order = Order(versions={held.system: Order().settled(held, "canary")})
+    assert got(order, survey({"ssl": "2"}, ssl="3")) == ["ssl 2 -> 3"]
+
+
+def test_a_repeat_can_be_narrowed_to_security():
+    host = survey({"ssl": "1", "vim": "1"}, ssl="2", vim="2")
+    versions = {host.system: Order().settled(host, "canary")}
+    assert got(Order(security=True, like="r", versions=versions), host) == ["ssl 1 -> 2"]
+
+
 def test_only_the_first_workers_own_retry_chooses_anew():
     mended = survey({"ssl": "1.0-1"}, ssl="1.0-3")
     assert got(ORDER.afresh_for("canary"), mended) == ["ssl 1.0-1 -> 1.0-3"]

@@ -15,6 +15,7 @@ VALUES = {
     [
         ("{{ node.labels.rack }} {{ node.ip }}\n", "{{ 1 }} 10.0.0.1\n"),
         ("\ufeff{{ node.labels['a/b'] | int * 2 + host.cpus // 4 }}\r\n", "16\n"),
+        ("{{ 'a' if host.cpus in [4, 8] else 'b' }}", "a"),
         ("{% if node.labels.gpu is defined %}\ngpu\n{% endif %}\nx", "x"),
         ("{{ node.labels.gpu | default('no') | upper }}{% raw %} ${#a}{% endraw %}", "NO ${#a}"),
     ],
@@ -38,6 +39,9 @@ def test_values_are_filled_in_once(text, filled):
         ("{{ 9 ** 9 ** 9 }}", "Pow"),
         ("a\n${#a}", "line 2"),
         ("{{ " + "(" * 5000 + "1" + ")" * 5000 + " }}", "too deeply"),
+        ("{{ " + "[" * 40 + r"'\\'" + "]|trim" * 40 + " }}", "a list outside"),
+        ("{{ node.ip" + "|trim" * 160 + " }}", "too deeply"),
+        ("{{ host.cpus > 1e999 }}", "too large"),
         ("x" * 70000, "64 KiB"),
     ],
     ids=lambda text: text[:30],

@@ -96,7 +96,7 @@ journalled_since() { [ ! -e "$previous/journal" ] || tail -n "+$(($(cat "$previo
 take_back() {
   if journalled_since | grep -qxF "file $1"; then
     undo file "$1"
-  else
+  elif ! is_below_users_link "$1"; then
     case $1 in "$state"/* | */kubeadm-flags.env) rm -f "$1" ;; *) ! noted file "$1" || rm -f "$1" ;; esac
   fi
 }

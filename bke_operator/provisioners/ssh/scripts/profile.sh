@@ -33,14 +33,7 @@ ready_file() {
     fail "the new $1 does not pass its validation: $(echo "$said" | tail -n 4)"
 }
 
-# Or a user could have root write, and hand over to them, any file of that name.
-require_no_users_link() {
-  above=${1%/*}
-  while [ -n "$above" ]; do
-    [ ! -L "$above" ] || [ "$(stat -c %u "$above")" = 0 ] || fail "$above is a link that is not root's. Name the real path."
-    above=${above%/*}
-  done
-}
+require_no_users_link() { ! is_below_users_link "$1" || fail "${above:?} is a link that is not root's. Name the real path."; }
 
 remove_file() {
   require_no_users_link "$1"
@@ -66,7 +59,11 @@ change_state() {
 release_state() {
   was=$(noted_state "$@" | grep .) || return 0
   keep_state "$@"
-  [ "$(state_of "$@")" = "$was" ] || set_state "$1" "$2" "$was"
+  case $1,$(state_of "$@") in
+    *,"$was") ;;
+    version,absent) restore_state "$@" "$was" ;; # no repository may have it
+    *) set_state "$@" "$was" ;;
+  esac
   echo "state $* $was" >>"$previous/released"
 }
 

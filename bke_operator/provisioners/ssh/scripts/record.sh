@@ -77,6 +77,16 @@ notes() { sed -n "s/^$1 //p" "$state/journal"; }
 
 mount_points() { cut -d ' ' -f 5 /proc/self/mountinfo; }
 
+# Through such a link, a user could have root write or delete any file of that name. It sets $above.
+is_below_users_link() {
+  above=${1%/*}
+  while [ -n "$above" ]; do
+    [ ! -L "$above" ] || [ "$(stat -c %u "$above")" = 0 ] || return 0
+    above=${above%/*}
+  done
+  return 1
+}
+
 make_folder() {
   [ ! -d "$1/" ] || return 0 # the parent of /name is empty
   make_folder "${1%/*}"

@@ -47,7 +47,7 @@ restore_state() { [ "$(state_of "$1" "$2")" = "$3" ] || (set_state "$@") || true
 
 setting() { printf '\\s*-?%s\\s*=' "$(echo "$1" | sed 's|[./]|[./]|g')"; }
 
-# add_user NAME UID|present: it gets back the UID of a home that it has left behind.
+# add_user NAME UID|present: it gets back the UID of a home that it has left behind, and never that of another's.
 add_user() {
   uid=$2
   [ "$uid" != present ] || uid=$(stat -c %u "/home/$1" 2>/dev/null) || true
@@ -55,6 +55,8 @@ add_user() {
   own_group=-U
   ! getent group "$1" >/dev/null || own_group=-N
   set -- "$1"
+  left=$(stat -c '%U %u' /home/* 2>/dev/null | sed -n 's/^UNKNOWN \([1-5]\?[0-9]\{4\}\)$/\1/p' | sort -n | tail -n 1)
+  [ -z "$left" ] || set -- -K "UID_MIN=$((left + 1))" "$@"
   [ -z "$uid" ] || getent passwd "$uid" >/dev/null || set -- -u "$uid" "$@"
   [ ! -x /bin/bash ] || set -- -s /bin/bash "$@"
   useradd -m -p '*' "$own_group" "$@"

@@ -6,6 +6,7 @@
 undo() {
   case $1 in
     file)
+      ! is_below_users_link "$2" || return 0
       rm -f "$2.bke-new"
       if [ -e "$state/backup$2" ] || [ -L "$state/backup$2" ]; then
         cp -a --remove-destination "$state/backup$2" "$2"

@@ -56,7 +56,8 @@ def sshd_log(host: Machine) -> str:
 def contents(host: Machine) -> list[str]:
     """Each path where a worker could leave something, and the digests of the settings."""
     listing = host.sh(
-        "find /etc /opt /usr/local /usr/libexec /var/lib ! -path '/var/lib/systemd/*' | sort\n"
+        "find /etc /opt /usr/local /usr/libexec /var/lib ! -path '/var/lib/systemd/*' |\n"
+        "grep -vE '^/var/lib/(apt/lists|dnf)/' | sort\n"
         "find /etc -type f -exec md5sum {} + | sort; cat /proc/sys/net/ipv4/ip_forward"
     )
     return listing.stdout.splitlines()

@@ -4,7 +4,8 @@ from tests.support.machine import Machine
 from tests.support.waiting import until
 
 _SNAPSHOT = """
-find / /var -xdev \\( -path /tmp -o -path '/var/tmp/systemd-*' \\) -prune \\
+find / /var -xdev \\( -path /tmp -o -path /var/lib/apt/lists -o -path /var/cache/apt -o \\
+  -path '/var/tmp/systemd-*' \\) -prune \\
   -o -type f -printf '%p %m %s %T@\\n' -o -printf '%p %y %m %l\\n' |
   grep -vE '^/var/log/(wtmp|btmp|lastlog) '
 systemctl list-unit-files --no-legend | tr -s ' ' | grep -v '^session-'

@@ -31,6 +31,7 @@ from bke_operator.kube.resources import (
 from bke_operator.management.claims import Claims
 from bke_operator.management.inventory import Inventory
 from bke_operator.management.keys import KeyStore
+from bke_operator.sandbox.controlplane.pki import Pair
 from tests.support.apps import Apps
 from tests.support.memory import MemoryClient, Server, clock, merged, now, simulate
 from tests.support.memory_hosts import Machines
@@ -39,6 +40,10 @@ OLD, NEW = "v1.33.4", "v1.34.3"
 CLUSTER = Key("ns", "c")
 PINNED = {"nodeSelector": {"kubernetes.io/hostname": "a"}}
 _REPORTED = {names.FAKE_KUBELET_VERSION: "kubeletVersion", names.FAKE_BOOT_ID: "bootID"}
+
+
+# Without a CA of its own, each connection would first load all those of this machine.
+_CA = base64.b64encode(Pair.authority("memory").certificate_pem).decode()
 
 
 def manifest(resource, name, namespace="", **fields) -> Object:
@@ -52,7 +57,9 @@ def manifest(resource, name, namespace="", **fields) -> Object:
 
 def kubeconfig_secret(token: str = "first", server: str = "https://memory.invalid") -> Object:
     kubeconfig = {
-        "clusters": [{"name": "c", "cluster": {"server": server}}],
+        "clusters": [
+            {"name": "c", "cluster": {"server": server, "certificate-authority-data": _CA}}
+        ],
         "users": [{"name": "c", "user": {"token": token}}],
         "contexts": [{"name": "c", "context": {"cluster": "c", "user": "c"}}],
     }

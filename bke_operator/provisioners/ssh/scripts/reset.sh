@@ -46,5 +46,5 @@ for unit in $(notes restart); do restart_if_running "$unit"; done
 
 require_no_mounts "$state"
 : >"$state/journal" # before the backups go, or a repeat would take the host's own files for ours
-rm -rf "$state/backup" "$state/stage" "$state/previous" "$state/done"
+rm -rf "$state/backup" "$state/stage" "$state/previous" "$state/done" /run/bke-operator-apt.preferences
 rm -rf "$state"

@@ -22,7 +22,7 @@ FLAKY_KUBEADM = """
 cat >/usr/local/sbin/kubeadm <<'END'
 #!/bin/sh
 [ "$1" = join ] || exec /usr/local/bin/kubeadm "$@"
-token=$(sed -n 's/^ *"token": "//p' "$3" | cut -c 1-23)
+token=$(grep -oE '[a-z0-9]{6}[.][a-z0-9]{16}' /run/bke-operator-discovery.yaml)
 echo "$token $(cat /sys/class/net/eth0/statistics/rx_bytes)" >>/root/joins
 [ "$(wc -l </root/joins)" = 1 ] || { rm "$0"; exec /usr/local/bin/kubeadm "$@"; }
 echo the token has expired; exit 1

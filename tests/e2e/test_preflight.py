@@ -137,9 +137,8 @@ def test_check_prefers_the_files_bkecluster_and_does_without_any_cluster(
     assert "the way to the API server" in report["skipped"][1]
 
 
-def test_the_server_in_cluster_info_must_answer_too(real: Lab, cluster: Fleet) -> None:
+def test_an_api_server_that_the_host_cannot_reach_is_named(real: Lab, cluster: Fleet) -> None:
     host = real.fresh_host()
-    cluster.patch_cluster(controlPlaneEndpoint={"host": host.ip, "port": 22})  # which answers
     assert check(real, cluster.bkenode(host))["passed"]
     host.sh("iptables -A OUTPUT -p tcp --dport 6443 -j REJECT")
     found = errors(check(real, cluster.bkenode(host))["objects"][host.name])

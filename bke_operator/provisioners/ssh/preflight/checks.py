@@ -41,6 +41,8 @@ def ways_in(plan: Plan) -> tuple[str, ...]:
     """List the addresses of the API servers, of which a host has to reach one."""
     if plan.target.proxy:
         return plan.target.servers
+    if not plan.target.endpoint:  # `check` without a cluster
+        return ()
     host, _, port = plan.target.endpoint.rpartition(":")
     alias = next((each.ip for each in plan.cluster.host_aliases if host in each.hostnames), host)
     return (f"[{alias}]:{port}" if ":" in alias and alias != host else f"{alias}:{port}",)
@@ -106,10 +108,10 @@ def _clock(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
 
 def _network(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
     proxy, ip, servers = plan.target.proxy, plan.node.spec.ip, " or ".join(ways_in(plan))
-    if facts.api_reachable is None:
+    if facts.api_reachable is None and servers:
         seen = f"the host has neither bash nor nc to try {servers} with"
         yield Finding(Check.API_SERVER, seen, "a connection", "kubeadm will tell", blocks=False)
-    elif not facts.api_reachable:
+    elif facts.api_reachable is False:
         seen = f"the host cannot connect to the API server at {servers}"
         remedy = "Check its routes, DNS and firewalls"
         if not proxy:

@@ -13,10 +13,10 @@ from bke_operator.workload.nodes import LIFECYCLE, OUR_REASON, Node
 class Phase(Enum):
     """Each is the conditions that are true in it. The others are absent."""
 
-    NONE = ()
-    PLANNED = ("MaintenancePlanned",)
-    DRAINING = ("MaintenanceInProgress", "DrainInProgress")
-    DRAINED = ("MaintenanceInProgress", "Drained")
+    NONE = frozenset[str]()  # in Python 3.11.2, an empty tuple would become a bare object
+    PLANNED = frozenset({"MaintenancePlanned"})
+    DRAINING = frozenset({"MaintenanceInProgress", "DrainInProgress"})
+    DRAINED = frozenset({"MaintenanceInProgress", "Drained"})
 
 
 async def report(
@@ -27,8 +27,8 @@ async def report(
     ours = present.intersection(node.our_conditions)
     begun = {"status": "True", "reason": OUR_REASON, "message": message}
     begun |= dict.fromkeys(("lastTransitionTime", "lastHeartbeatTime"), timestamp(now))
-    changes: list[Object] = [{"type": kind} | begun for kind in phase.value if kind not in present]
-    changes += [{"type": kind, "$patch": "delete"} for kind in sorted(ours - {*phase.value})]
+    changes: list[Object] = [{"type": kind} | begun for kind in sorted(phase.value - present)]
+    changes += [{"type": kind, "$patch": "delete"} for kind in sorted(ours - phase.value)]
     if not changes:
         return
     patch = {"status": {"conditions": changes}}

@@ -117,7 +117,7 @@ def _reasons(pod: Object, since: datetime) -> Iterator[str]:
     for report in pods.container_statuses(pod):
         state, last = report.get("state", {}), report.get("lastState", {}).get("terminated", {})
         yield from (detail.get("reason", "") for detail in state.values())
-        if "running" not in state or last.get("finishedAt", "") >= timestamp(since):
+        if "running" not in state or (last.get("finishedAt") or "") >= timestamp(since):
             yield last.get("reason", "")
 
 

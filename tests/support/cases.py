@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from bke_operator.api import names
 from bke_operator.api.base import Key
-from bke_operator.api.record import Purpose
+from bke_operator.api.record import Purpose, Stage
 from tests.support.world import NEW, OLD, boots, max_pods
 
 TAINT = {"key": "dedicated", "effect": "NoExecute"}
@@ -120,7 +120,7 @@ def abandon(world):
 
 def maintain(world):
     def end_once_drained():
-        if world.events("WorkerInMaintenance"):
+        if (disruption := world.record("a").disruption) and disruption.stage is Stage.HOLD:
             world.change("a", maintenance=None)
         else:
             asyncio.get_running_loop().call_later(200, end_once_drained)

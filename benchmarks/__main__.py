@@ -42,6 +42,7 @@ SUITES: dict[str, Suite] = WITH_HOSTS | {
     "thousand": fake_nodes.against_plain_nodes,
     "scale": fake_nodes.at_scale,
     "rollout": rollout.cost_for_each_node,
+    "moves": rollout.moves,
     "rehearsal": rollout.rehearsal,
     "pool": fake_nodes.by_a_pool,
     "usage": usage.scrapes,

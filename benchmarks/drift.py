@@ -10,8 +10,11 @@ from benchmarks.measures import Result, manifest, ratio, sandbox, timed
 from benchmarks.real_hosts import SETTINGS, by_operator, fresh_hosts
 from bke_operator.api import names
 from bke_operator.api.base import Object
+from bke_operator.api.node import BKENode
 from bke_operator.kube.resources import BKE_NODES
 from bke_operator.sandbox.host.base import PASSWORD
+from bke_operator.sandbox.lifecycle import Sandbox
+from bke_operator.sandbox.local.waiting import wait_for
 from bke_operator.sandbox.scaling import CLUSTER
 
 HOSTS = 10
@@ -60,6 +63,11 @@ def _playbook() -> list[Object]:
     return [{"hosts": "all", "gather_facts": False, "tasks": tasks}]
 
 
+def bkenodes(box: Sandbox) -> list[BKENode]:
+    stored = json.loads(box.cluster().kubectl("get", "bn", "-A", "-o", "json"))["items"]
+    return [BKENode.model_validate(each) for each in stored]
+
+
 def against_check_mode(repeats: int) -> Iterator[Result]:
     """The annotation `retry` has a worker that is well checked at once."""
     ours, theirs = [], []
@@ -80,8 +88,7 @@ def against_check_mode(repeats: int) -> Iterator[Result]:
         }
         ask = ["kubectl", "annotate", "bn", "--all", "-n", CLUSTER, f"{names.RETRY}="]
         for _ in range(repeats):
-            stored = json.loads(cluster.kubectl("get", "bn", "-A", "-o", "json"))["items"]
-            before = max(each["status"].get("host", {}).get("checkedAt", "") for each in stored)
+            before = max(n.status.host.checked_at if n.status.host else "" for n in bkenodes(box))
 
             def is_checked(event: Object, before: str = before) -> bool:
                 found = event["object"]["status"].get("host", {})
@@ -89,6 +96,7 @@ def against_check_mode(repeats: int) -> Iterator[Result]:
                 return bool(found.get("checkedAt", "") > before)
 
             ours.append(timed(box, ask, BKE_NODES, HOSTS, is_checked))
+            wait_for(lambda: not any(n.record.requests.probe for n in bkenodes(box)), "the counts")
             began = time.monotonic()
             done = subprocess.run(
                 check,
@@ -100,4 +108,6 @@ def against_check_mode(repeats: int) -> Iterator[Result]:
             )
             theirs.append(time.monotonic() - began)
             assert not done.returncode and done.stdout.count("changed=0") == HOSTS, done
-    yield ratio("10 hosts checked: Ansible / operator", 5, at_least=True, ansible=theirs, ours=ours)
+    yield ratio(
+        "10 hosts checked: Ansible / operator", 10, at_least=True, ansible=theirs, ours=ours
+    )

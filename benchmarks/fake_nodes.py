@@ -1,6 +1,8 @@
 """Test mode: how the operator scales."""
 
 import json
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
@@ -25,6 +27,7 @@ from bke_operator.sandbox.local.waiting import wait_for
 from bke_operator.sandbox.settings import Settings
 
 IDLE_SECONDS = 30
+VIEWS = ("status", "rollout status", "plan --no-ssh", "history")
 
 
 def plain_node(number: int) -> Object:
@@ -64,12 +67,18 @@ def restart(box: Sandbox, count: int) -> tuple[float, int]:
         template = '{range .items[*]}{.metadata.uid}@{.metadata.resourceVersion}{"\\n"}{end}'
         return set(box.cluster().kubectl("get", "bn,bc", "-A", f"-ojsonpath={template}").split())
 
+    def scrape(query: str = "") -> list[str]:
+        text = box.network.get(LOOPBACK, deployment.health_port(), f"/metrics{query}")
+        return (text or "").splitlines()
+
+    def is_idle(lines: list[str]) -> bool:
+        depths = [line for line in lines if line.startswith("bke_queue")]
+        return bool(depths) and all(line.endswith(" 0.0") for line in depths)
+
     def settled() -> bool:
-        lines = (box.network.get(LOOPBACK, deployment.health_port(), "/metrics") or "").splitlines()
-        counted = any(line.endswith(f'state="Ready"}} {count}.0') for line in lines)
-        return counted and all(
-            line.endswith(" 0.0") for line in lines if line.startswith("bke_queue")
-        )
+        """Poll only the queues: every worker's series, ten times a second, would slow it down."""
+        lines = scrape() if is_idle(scrape("?name%5B%5D=bke_queue_depth")) else []
+        return is_idle(lines) and any(each.endswith(f'state="Ready"}} {count}.0') for each in lines)
 
     wait_for(settled, "the operator to settle")
     before = versions()
@@ -78,6 +87,23 @@ def restart(box: Sandbox, count: int) -> tuple[float, int]:
     deployment.start_operator()
     wait_for(settled, "the operator to settle")
     return time.monotonic() - began, len(versions() - before)
+
+
+def commands(box: Sandbox) -> dict[str, float]:
+    """Seconds for kubectl's list and for each of our views, after one worker's reboot."""
+    cluster = box.cluster()
+    ours = [sys.executable, "-m", "bke_operator"]
+    ways = {"kubectl": ["kubectl", "get", "bn", "-A", "-o", "json"]}
+    ways |= {view: [*ours, *view.split()] for view in VIEWS}
+    environment, seconds = box.network.environment(cluster.kubeconfig), {}
+    worker = scaling.worker(0)["metadata"]["name"]
+    box.network.run([*ours, "reboot", worker, "--wait"], kubeconfig=cluster.kubeconfig)
+    for name, argv in ways.items():
+        began = time.monotonic()
+        done = subprocess.run(box.network.enter(argv), env=environment, capture_output=True)
+        seconds[name] = time.monotonic() - began
+        assert done.stdout and not done.stderr, (name, done.stderr)
+    return seconds
 
 
 def writes(box: Sandbox) -> int:
@@ -115,12 +141,17 @@ def at_scale(repeats: int) -> Iterator[Result]:
                 seconds, rewritten = restart(box, count)
                 runs[f"restart {count}"].append(seconds)
                 runs[f"rewritten {count}"].append(rewritten)
+                for name, seconds in commands(box).items():
+                    runs[f"{name} {count}"].append(seconds)
     yield ratio("5,000 / 500 BKENodes", None, large=runs["create 5000"], small=runs["create 500"])
     yield amount("peak memory at 5,000", 200, "MB", runs["memory 5000"])
     yield ratio(
-        "restart at 5,000 / at 500", 10, large=runs["restart 5000"], small=runs["restart 500"]
+        "restart at 5,000 / at 500", 5, large=runs["restart 5000"], small=runs["restart 500"]
     )
     yield amount("objects rewritten by a restart", 0, "", runs["rewritten 5000"])
+    for view in VIEWS:
+        ours, kubectl = runs[f"{view} 5000"], runs["kubectl 5000"]
+        yield ratio(f"{view} at 5,000 / kubectl get", 2, ours=ours, kubectl=kubectl)
 
 
 def api_writes(repeats: int) -> Iterator[Result]:

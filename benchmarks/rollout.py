@@ -1,11 +1,14 @@
 """Test mode: what a rollout costs the operator as the fleet grows, and what a rehearsal takes."""
 
 import json
+import os
 import subprocess
 import sys
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from benchmarks.fake_nodes import create
 from benchmarks.measures import Result, amount, operator_cpu_seconds, ratio, sandbox, timed
@@ -15,6 +18,7 @@ from bke_operator.api.versions import Version
 from bke_operator.kube.resources import BKE_NODES
 from bke_operator.sandbox import scaling
 from bke_operator.sandbox.lifecycle import Sandbox
+from bke_operator.sandbox.local.waiting import wait_for
 from bke_operator.sandbox.settings import Settings
 
 _CLUSTER = ("bc", scaling.CLUSTER, "-n", scaling.CLUSTER)
@@ -52,25 +56,59 @@ def cost_for_each_node(repeats: int) -> Iterator[Result]:
     yield ratio("a rollout's CPU per node, 1,000 / 100", 1.5, large=runs[1000], small=runs[100])
 
 
-def rehearsal(repeats: int) -> Iterator[Result]:
-    """A reboot of 100 workers with 2,000 Pods, a tenth of them at a time."""
+@contextmanager
+def loaded_fleet(workers: int, apps: int, replicas: int) -> Iterator[Sandbox]:
     spec = {"containers": [{"name": "app", "image": "app"}]}
-    apps = [
+    deployments = [
         {
             **{"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": name}},
             "spec": {
-                **{"replicas": 20, "selector": {"matchLabels": {"app": name}}},
+                **{"replicas": replicas, "selector": {"matchLabels": {"app": name}}},
                 "template": {"metadata": {"labels": {"app": name}}, "spec": spec},
             },
         }
-        for name in (f"app-{number}" for number in range(100))
+        for name in (f"app-{number}" for number in range(apps))
     ]
-    runs = []
     with sandbox(Settings()) as box:
         cluster = box.cluster()
-        create(box, 100)
-        cluster.submit("create", objects=apps)
+        create(box, workers)
+        cluster.submit("create", objects=deployments)
         cluster.kubectl("wait", "deployments", "--all", "--for=condition=Available", "--timeout=9m")
+        yield box
+
+
+@contextmanager
+def pods_seen(box: Sandbox) -> Iterator[set[str]]:
+    """Give a set that afterwards has the name of every Pod that the apps have had meanwhile."""
+    argv, seen = ["kubectl", "get", "pods", "--watch", "-o", "name"], set[str]()
+    environment = box.network.environment(box.cluster().kubeconfig)
+    with tempfile.TemporaryFile("w+") as printed:
+        with subprocess.Popen(box.network.enter(argv), env=environment, stdout=printed) as watch:
+            try:
+                wait_for(lambda: os.fstat(printed.fileno()).st_size, "the watch to begin")
+                yield seen
+            finally:
+                watch.kill()
+        printed.seek(0)
+        seen.update(printed)
+
+
+def moves(repeats: int) -> Iterator[Result]:
+    """A reboot of 12 workers with 120 Pods. Each Pod beyond those is one move."""
+    runs = []
+    for _ in range(repeats):
+        with loaded_fleet(12, apps=12, replicas=10) as box, pods_seen(box) as seen:
+            reboot = [sys.executable, "-m", "bke_operator", "reboot", "--all", "--wait"]
+            box.network.run(reboot, kubeconfig=box.cluster().kubeconfig)
+        runs.append((len(seen) - 120) / 120)
+    yield amount("moves for each Pod in a reboot of all", 1.1, "", runs)
+
+
+def rehearsal(repeats: int) -> Iterator[Result]:
+    """A reboot of 100 workers with 2,000 Pods, a tenth of them at a time."""
+    runs = []
+    with loaded_fleet(100, apps=100, replicas=20) as box:
+        cluster = box.cluster()
         held = json.dumps({"spec": {"maxUnavailable": "10%", "pause": True}})
         cluster.kubectl("patch", *_CLUSTER, "--type=merge", "-p", held)
         cluster.kubectl("annotate", "bn", "--all", "-n", scaling.CLUSTER, f"{names.REBOOT}=")
@@ -81,4 +119,4 @@ def rehearsal(repeats: int) -> Iterator[Result]:
             runs.append(time.monotonic() - began)
             found = json.loads(done.stdout)["clusters"][0]["rehearsal"]
             assert len(found["availability"]) == 100 and not found["stalled"], found
-    yield amount("a rehearsal of 100 Nodes and 2,000 Pods", 300, "s", runs)
+    yield amount("a rehearsal of 100 Nodes and 2,000 Pods", 68, "s", runs)

@@ -83,7 +83,13 @@ def call_url(field: str, url: str, placeholders: str) -> Iterator[Problem]:
         yield Problem(field, "has an unknown placeholder", f"use {placeholders}")
     elif not re.fullmatch(r"https?://[^\s/?#\[\]]+([/?][!-~]*)?", url):
         yield Problem(field, "is not an HTTP URL", "write https://HOST/PATH")
-    elif "@" in urlsplit(url).netloc:
+    else:
+        yield from _authority(field, url)
+
+
+def _authority(field: str, url: str) -> Iterator[Problem]:
+    """Judge the part of a URL between its scheme and its path."""
+    if "@" in urlsplit(url).netloc:
         yield Problem(field, "holds a login", "put it into credentialsSecretRef's Secret")
     elif not _has_a_valid_port(url):
         yield Problem(field, "has no valid port", "give a number from 1 to 65535, or none")
@@ -100,10 +106,8 @@ def redfish(field: str, bmc: Redfish, url: str) -> Iterator[Problem]:
     """`url` is the BMC's, with a pool's placeholders filled in. It may hold a login."""
     if not re.fullmatch(r"https?://[^\s/?#\[\]{}]+(/[-\w./]*)?", url, re.ASCII):
         yield Problem(f"{field}.url", "is not a BMC's URL", "write it as in https://10.9.0.11")
-    elif "@" in urlsplit(url).netloc:
-        yield Problem(f"{field}.url", "holds a login", "put it into credentialsSecretRef's Secret")
-    elif not _has_a_valid_port(url):
-        yield Problem(f"{field}.url", "has no valid port", "give a number from 1 to 65535, or none")
+    else:
+        yield from _authority(f"{field}.url", url)
     if ref := bmc.credentials_secret_ref:
         yield from object_name(f"{field}.credentialsSecretRef.name", ref.name)
 

@@ -67,6 +67,14 @@ class RealHost:
         await self.disconnect()
 
     async def inspect(self) -> Facts:
+        """Read the host. What only preflight judges is left out for a worker that is still one."""
+        if self._plan.node.record.joined:
+            found = await self._inspect(with_preflight=False)
+            if found.standing is Standing.JOINED or self._plan.node.spec.adopt:
+                return found
+        return await self._inspect(with_preflight=True)
+
+    async def _inspect(self, *, with_preflight: bool) -> Facts:
         plan = self._plan
         endpoints = (urlsplit(f"//{endpoint}") for endpoint in checks.ways_in(plan))
         values = assignments(
@@ -82,7 +90,8 @@ class RealHost:
             or "",
         )
         values += function("see_declared", profiles.questions(plan))
-        values += function("see_system", [source("facts")]) + function("see_pods", [source("pods")])
+        values += function("see_system", [source("facts")])
+        values += function("see_pods", [source("pods")] if with_preflight else [])
         seconds = READ_SECONDS + profiles.CHECK_SECONDS * len(plan.declared.of("script"))
         call = "together see_system see_pods installed held as_worker"
         result = await self._run.read(_INSPECTION, call, before=values, seconds=seconds)

@@ -6,7 +6,7 @@ alias_mark=' # bke-operator alias'
 # Prints how they stand, for drift/access.py. Changes nothing.
 access_state() {
   echo "access aliases $(sed -n "s/$alias_mark\$//p" /etc/hosts | base64 -w 0)"
-  ! systemctl -q is-active bke-api-proxy || [ ! -L /etc/systemd/system/multi-user.target.wants/bke-api-proxy.service ] ||
+  [ ! -L /etc/systemd/system/multi-user.target.wants/bke-api-proxy.service ] || ! systemctl -q is-active bke-api-proxy ||
     echo "access running $(echo yes | base64)"
   # The static Pods of Kubespray, KubeKey and BKE.
   theirs=$(grep -lsE '^\s*(k8s-app: "?kube-(nginx|haproxy)|name: "?nginx-proxy)"?\s*$' /etc/kubernetes/manifests/*)

@@ -12,6 +12,7 @@ busy() (
   holder_of dnf /run/dnf/rpmtransaction.lock
   # These hold the number of a process, which may have ended long ago and been given to another.
   for file in /var/lib/dnf/rpmdb_lock.pid /var/cache/dnf/*_lock.pid /run/yum.pid; do
+    [ -s "$file" ] || continue
     pid=$(tr -cd 0-9 <"$file")
     [ -z "$pid" ] || ! grep -qaE 'dnf|yum|packagekit' "/proc/$pid/cmdline" || echo "busy=dnf (PID $pid)"
   done
@@ -24,6 +25,7 @@ holder_of() {
   name=$1
   shift
   for file; do
+    [ -e "$file" ] || continue
     inode=$(stat -L -c %i "$file") || continue
     sed -nE "s/^[0-9]+: \\w+ +\\w+ +WRITE +(-?[0-9]+) \\w+:\\w+:$inode .*/\\1/p" /proc/locks |
       while read -r pid; do

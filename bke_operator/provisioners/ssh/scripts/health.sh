@@ -13,7 +13,8 @@ as_worker() {
 }
 
 is_replaceable() {
-  path=$(kubelet_path) && [ "${path##*/}" = kubelet ] && ! is_packaged "$path" && ! is_packaged "${path#/usr}"
+  path=$(kubelet_path) && [ "${path##*/}" = kubelet ] && ! is_packaged "$path" || return 1
+  [ ! "$path" -ef "${path#/usr}" ] || ! is_packaged "${path#/usr}"
 }
 
 # The kubelet tries such a Pod again every few seconds, so an older failure is over.
@@ -27,8 +28,9 @@ health() {
   echo "boot_id=$(boot_id)"
   is_replaceable || echo packaged=yes
   for unit in containerd kubelet; do
-    echo "$unit=$(systemctl show -p SubState "$unit" | cut -d = -f 2)"
-    echo "${unit}_said=$(cause_in "$unit")"
+    said=$(systemctl show -p SubState "$unit")
+    echo "$unit=${said#*=}"
+    [ "${said#*=}" = running ] || echo "${unit}_said=$(cause_in "$unit")"
   done
   ! noted restart bke-api-proxy || systemctl -q is-active bke-api-proxy || [ ! -e /etc/bke-operator/api-servers ] || echo api_proxy=dead
   echo "pod_network=$(pod_network_failure)"

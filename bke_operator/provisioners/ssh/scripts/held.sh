@@ -13,10 +13,12 @@ held() {
 
 see_file() {
   folder=${1%/*}
-  echo "held place $1 $(readlink -m "${folder:-/}")"
+  if cd -P "$folder/" 2>/dev/null; then place=$PWD && cd / || return; else place=$(readlink -m "$folder"); fi
+  echo "held place $1 $place"
   if [ -f "$1" ]; then
     stat -L --printf "held owner %n %U %u %G %g\nheld file %n %a " "$1"
-    sha256sum <"$1" | cut -c 1-64
+    digest=$(exec sha256sum <"$1") || true
+    echo "${digest%% *}"
   elif [ -L "$1" ] && [ "$(readlink "$1")" = /dev/null ]; then
     echo "held file $1 masked"
   elif [ -e "$1" ]; then

@@ -19,7 +19,9 @@ nearest() {
   echo "$1"
 }
 
-# The parts ask record.sh for it a dozen times.
+# The parts ask record.sh for these a dozen times.
 # shellcheck disable=SC2218
 seen_pid=$(kubelet_pid)
 kubelet_pid() { echo "$seen_pid"; }
+# shellcheck disable=SC2034
+seen_words=$(kubelet_words 2>/dev/null)

@@ -48,8 +48,12 @@ program_versions() {
 
 # The first release did not note them. What was noted comes last, and wins.
 installed_versions() {
-  program_versions /usr/local/bin/containerd /usr/local/bin/runc
+  [ -s "$state/versions/containerd" ] && [ -s "$state/versions/runc" ] && [ -s "$state/versions/cni" ] ||
+    program_versions /usr/local/bin/containerd /usr/local/bin/runc
   for file in "$state"/versions/*; do
-    case $file in *.bke-*) ;; *) [ ! -f "$file" ] || echo "version ${file##*/} $(cat "$file")" ;; esac
+    case $file in *.bke-*) continue ;; esac
+    [ -f "$file" ] || continue
+    read -r version <"$file" || true
+    echo "version ${file##*/} $version"
   done
 }

@@ -55,7 +55,10 @@ installed_version() {
 
 # Only an answer counts. There is none while a package's script has systemd execute itself anew.
 await_packages() {
-  until systemctl show -p ActiveState "$package_unit" 2>/dev/null | grep -qxE 'ActiveState=(inactive|failed)'; do sleep 0.2; done
+  until systemctl show -p ActiveState "$package_unit" 2>/dev/null | grep -qxE 'ActiveState=(inactive|failed)'; do
+    package_pid=$(main_pid "$package_unit")
+    if [ "$package_pid" = 0 ] || ! tail -f -s 0.02 --pid="$package_pid" /dev/null; then sleep 0.05; fi
+  done
 }
 
 # uninterrupted COMMANDS [VARIABLE=VALUE]: as a service of its own, which outlasts this script, its time limit and

@@ -18,6 +18,8 @@
 : "${owner:?}"
 state=/var/lib/bke-operator
 written=$state/written
+newline='
+'
 
 fail() {
   echo "$*"
@@ -168,9 +170,17 @@ main_pid() { systemctl show -p MainPID "$1" 2>/dev/null | cut -d = -f 2 | grep .
 
 kubelet_pid() { main_pid kubelet; }
 
-kubelet_flag() {
+kubelet_words() {
   pid=$(kubelet_pid)
-  [ "$pid" = 0 ] || tr '\0=' '\n' <"/proc/$pid/cmdline" | sed -n "/^--$1\$/{n;p;}" | tail -n 1
+  [ "$pid" = 0 ] || tr '\0=' '\n' <"/proc/$pid/cmdline" || true
+}
+
+# Prints its value, the last if it is given twice. An inspection has read the words once for all.
+kubelet_flag() {
+  flag_words=${seen_words-$(kubelet_words)}
+  case $flag_words in *"$newline--$1$newline"*) ;; *) return 0 ;; esac
+  flag_words=${flag_words##*"$newline--$1$newline"}
+  printf '%s\n' "${flag_words%%"$newline"*}"
 }
 
 kubelet_path() {

@@ -124,7 +124,7 @@ class Disruption:
     stage: Stage
     entry: HistoryEntry | None = None  # for its history, as far as that is known
     granted_at: datetime | None = None
-    prepared: bool = False  # others have overtaken it meanwhile, and it waits for its turn
+    prepared: bool = False  # it waits for its turn, behind workers that are still out
     waiting: dict[str, datetime] = field(default_factory=dict)  # since when, by the step's name
     blocked: bool = False  # it has come to wait for something that a person may have to mend
     rollouts: tuple[str, ...] | None = None  # those that it answers, once that is settled
@@ -337,7 +337,7 @@ _JSON = TypeAdapter(Record)
 _ANY_FORMAT = TypeAdapter(dict[str, Any])
 
 
-@lru_cache(maxsize=4096)  # most workers of a cluster have the same
+@lru_cache(maxsize=8192)  # above Kubernetes' 5,000 Nodes, or each pass would read all anew
 def parse(text: str) -> Record:
     """Read a record of any format. Raise ValueError if it is damaged, or from a later release."""
     stored = _ANY_FORMAT.validate_json(text)

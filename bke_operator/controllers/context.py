@@ -51,6 +51,7 @@ class Context:
 
     def __post_init__(self) -> None:
         self.ledgers: dict[Key, Ledger] = defaultdict(Ledger)
+        self.moves: dict[Key, asyncio.Event] = defaultdict(asyncio.Event)  # by cluster, set once
         self.on_wait: list[Callable[[Key, Key], None]] = []
         self.closed_logins: set[tuple[Key, str]] = set()  # of neighbours, so not tried once more
         self.cluster_reads = Shared(self._reread_cluster)

@@ -2,7 +2,8 @@
 
 Nothing else decides that. The budget is asked twice: for a grant, with which a worker may prepare,
 and just before the cordon. A worker that only prepares keeps its place in the line for a while, so
-that the order holds. It never keeps another from beginning that has got ready first.
+that the order holds. It never keeps another from beginning that has got ready first. Once a change
+has gone well on one worker, the next ones get their grants while those before them are still out.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -29,7 +30,9 @@ FOR_LIMITS = "WaitingForRemovalLimits"
 FOR_CANARY = "WaitingForCanary"
 FOR_GATE = "WaitingForGate"
 STOPPED = "ChangeStopped"
+PASSING = (FOR_TURN, FOR_WORKLOADS)  # these end when the workers ahead are back
 
+_MOST_AHEAD = 10  # each asks the budget again whenever a worker has moved on
 _RETAIN = "To keep this worker and let only its BKENode go, set deletionPolicy: Retain."
 
 
@@ -94,6 +97,22 @@ class Budget:
         recovering = _behind(demand, [each for each in others if _has_to_recover(each)])
         return recovering or (self._by_stages(member, demand, out) if rules.staged else None)
 
+    def may_prepare(self, member: Member, demand: Demand) -> bool:
+        """Tell whether only workers that are well on their way with the same work hold it back."""
+        is_proved = self.tried.get((demand.purpose, demand.change))
+        if is_proved is None or demand.rules.undoes or member.disruption or not member.ready:
+            return False
+        same = [each for each in self.notable if each.purpose is demand.purpose]
+        out = {each.key: each for each in same if not each.is_preparing}
+        if not out or len(same) - len(out) >= _MOST_AHEAD:
+            return False
+        if not all(
+            _gets_on(each) and (is_proved or not _is_proving(each)) for each in out.values()
+        ):
+            return False
+        others = [each for each in self.notable if each.key not in out]
+        return not replace(self, notable=others).wait_for(member, demand)
+
     def is_stopped(self, member: Member, demand: Demand) -> bool:
         wait = self._by_stops(member, demand, self._others(member, demand))
         return bool(wait and wait.reason == STOPPED)
@@ -131,6 +150,7 @@ class Budget:
             if each.key == member.key or is_given_up:
                 continue
             gives_way = each.is_preparing and (has_grant or each.overtaken)
+            gives_way = gives_way and not (member.is_preparing and _is_ready_first(each, member))
             others.append(replace(each, disruption=None) if gives_way else each)
         return others
 
@@ -253,6 +273,20 @@ def _is_being_mended(member: Member) -> bool:
 
 def _has_not_begun(member: Member) -> bool:
     return bool(member.disruption and member.disruption.stage is Stage.PREPARE)
+
+
+def _is_ready_first(one: Member, other: Member) -> bool:
+    """Tell which of two that prepare takes the next turn, or both would reach for it."""
+    assert one.disruption and other.disruption
+    if not one.disruption.prepared or one.failing or one.paused:
+        return False
+    own, others = ((str(e.disruption and e.disruption.granted_at), e.key) for e in (one, other))
+    return not other.disruption.prepared or own < others
+
+
+def _gets_on(member: Member) -> bool:
+    is_blocked = member.disruption and member.disruption.blocked
+    return not (is_blocked or member.failing or member.paused or member.is_undoing)
 
 
 def _is_changing(member: Member) -> bool:

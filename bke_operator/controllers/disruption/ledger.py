@@ -14,7 +14,7 @@ from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.record import Probation, Purpose
 from bke_operator.api.upkeep import StoppedChange
-from bke_operator.controllers.disruption.budget import FOR_WORKLOADS, Budget, in_turn
+from bke_operator.controllers.disruption.budget import FOR_WORKLOADS, PASSING, Budget, in_turn
 from bke_operator.controllers.disruption.deletions import Deletions
 from bke_operator.controllers.disruption.member import Demand, Member
 from bke_operator.controllers.wait import Wait
@@ -146,14 +146,20 @@ class Ledger:
         return waiting.union(*(member.wants for member in self.notable.values()))
 
     def decide(self, budget: Budget) -> tuple[dict[Key, Demand], dict[Line, Wait]]:
-        """Return the disruptions that may be granted now, and why each line waits after them."""
+        """Return the disruptions that may be granted now, and why each line waits after them.
+
+        Nobody prepares ahead of a line that waits for its turn, which would then never come.
+        """
         grants: dict[Key, Demand] = {}
         waits: dict[Line, Wait] = {}
         for line in sorted(self._lines, key=lambda line: (line.rank, self._lines[line][0])):
             for key in self._lines[line]:
                 member = self.members[key]
                 answers = {demand: budget.wait_for(member, demand) for demand in line.wants}
-                if demand := next((each for each in answers if not answers[each]), None):
+                demand = next((each for each in answers if not answers[each]), None)
+                if not demand and all(wait.reason not in PASSING for wait in waits.values()):
+                    demand = line.wants[0] if budget.may_prepare(member, line.wants[0]) else None
+                if demand:
                     budget.take(member, grants.setdefault(key, demand))
                     continue
                 waits[line] = next(filter(None, answers.values()))

@@ -98,6 +98,14 @@ class Handle:
         demand = (member := self.member()).demand(purpose)
         return bool(demand and not self.wait_for(member, demand))
 
+    async def next_moves(self) -> None:
+        """Wait until something has changed for a worker of its cluster."""
+        await self._context.moves[self._began.cluster_key].wait()
+
+    def others_move_pods(self) -> bool:
+        notable = self._ledger.notable.values()
+        return any(each.moves_pods and not each.is_preparing for each in notable)
+
     def taking_turn(self) -> AbstractAsyncContextManager[None]:
         """Keep every other worker of the same Kubernetes cluster from beginning meanwhile."""
         return self._context.lock(Key("", self._context.identity(self._began.cluster_key)), "/turn")
@@ -131,7 +139,8 @@ class Handle:
         context, members = self._context, self._ledger.members
         for key in sorted(members.keys() - {self._began.key}, reverse=True):
             member, node = members[key], context.inventory.nodes.get(key)
-            if node and member.ready and not (member.disruption or member.probations):
+            is_as_before = (not member.disruption or member.is_preparing) and not member.probations
+            if node and member.ready and is_as_before:
                 seen = context.observe(node)
                 is_shut = (
                     probing.is_rejected(seen) or (key, probing.login(seen)) in context.closed_logins

@@ -76,11 +76,12 @@ UPDATE = Operation(
         prove_login.only_if(is_rebooting),
         await_node,
         files.await_kubelet,
+        files.report_kubelet,
         prove_host,
         prove_pods,
         files.check_settings,
     ),
-    verify=(*VERIFY, files.require_ready, files.report_kubelet),
+    verify=(*VERIFY, files.require_ready),
     undo=(
         files.put_back_files,
         reboot_host.only_if(files.reboots_back),

@@ -34,6 +34,7 @@ def forecast(cluster: BKECluster, workers: Iterable[Member], now: datetime) -> F
     spec = cluster.spec.model_copy(update={"maintenance_windows": ()})
     cluster, found, ledger = cluster.model_copy(update={"spec": spec}), Forecast(), Ledger()
     members = {m.key: replace(m, settling=False, undecided=False, changes_in=None) for m in workers}
+    members |= {key: replace(m, disruption=None) for key, m in members.items() if _is_next(m)}
     ledger.changed |= members.keys()
     going = {key: m.purpose for key, m in members.items() if m.purpose and _will_end(m)}
     for wave in range(len(members) * len(Purpose) + 2):
@@ -56,6 +57,11 @@ def forecast(cluster: BKECluster, workers: Iterable[Member], now: datetime) -> F
             break
     found.waits = {key: wait for key in members if (wait := ledger.wait_of(key))}
     return found
+
+
+def _is_next(member: Member) -> bool:
+    """Tell one that gets ready while others are out, and so belongs to a later wave."""
+    return member.is_preparing and _will_end(member) and bool(member.demand(member.purpose))
 
 
 def _will_end(member: Member) -> bool:

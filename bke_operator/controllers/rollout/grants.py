@@ -62,6 +62,8 @@ class GrantReconciler(Reconciler):
             if context.inventory.clusters.get(key) is not cluster:
                 return 0
         ledger = context.ledger(key)
+        if moves := context.moves.pop(key, None):
+            moves.set()
         unused = (each.key for each in ledger.notable.values() if each.holds_unused_grant)
         changes: dict[Key, Demand | None] = dict.fromkeys(unused)
         changes = changes or {**ledger.assign(context.budget(cluster, closed_gate))}

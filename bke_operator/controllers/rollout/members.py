@@ -84,11 +84,13 @@ def _patience(seen: Observation) -> float | None:
     One whose host is slow or out of reach says nothing about the change, and is overtaken.
     """
     disruption, failure = seen.node.record.disruption, seen.node.status.last_failure
-    if not (disruption and disruption.stage is Stage.PREPARE) or disruption.prepared:
+    if not (disruption and disruption.stage is Stage.PREPARE):
         return None
     kind = kind_of(Reason(failure.reason)) if failure and failure.reason in set(Reason) else None
     if kind in (Kind.NO_ACCESS, Kind.BROKEN):
         return 0 if kind is Kind.NO_ACCESS else None
+    if disruption.prepared:
+        return None
     spent = (seen.now - (disruption.granted_at or seen.now)).total_seconds()
     return max(0, PATIENCE_SECONDS - spent) if disruption.granted_at else 0
 

@@ -123,7 +123,10 @@ async def _has_kubelet(work: Work) -> bool:
 
 @step(only_if=_has_kubelet)
 async def report_kubelet(work: Work) -> None:
-    """Show how the host is now. This is only for the status, so it cannot fail."""
+    """Show how the host is now. This is only for the status, so it cannot fail.
+
+    It costs no time before the trial Pod, since a new kubelet takes no Pod in its first second.
+    """
     with suppress(Failure):
         await _look_again(work)
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.packing import pack
-from bke_operator.api.record import Purpose, Result
+from bke_operator.api.record import Purpose, Result, Stage
 from bke_operator.api.rollout import BKERollout, PatchSettings, RolloutRecord
 from bke_operator.api.staging import HistoryEntry
 from bke_operator.api.states import Reason, StepName
@@ -122,7 +122,8 @@ async def check_services(work: Work) -> Again | None:
     """Show what is left to install, and fail unless the Node is Ready and its services run."""
     if again := await kubelet.await_report(work, lambda _: True, "Its Node is not Ready."):
         return again
-    found = await fresh_facts(work)
+    known = None if work.notes.boot_id or work.notes.stage is Stage.UNDO else work.known(facts)
+    found = known if known and not known.health.problem else await fresh_facts(work)
     await _report(work)
     if found.health.problem:
         raise work.failure(found.health.problem)

@@ -15,7 +15,7 @@ from bke_operator.controllers.proof import checks, pod
 from bke_operator.controllers.proof.checks import Findings
 from bke_operator.controllers.proof.pod import StandIn, Subject
 from bke_operator.controllers.steps.host import facts
-from bke_operator.controllers.steps.taking_out import shun
+from bke_operator.controllers.steps.taking_out import await_turn, shun
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.workload import pods
 
@@ -34,18 +34,29 @@ async def _is_untried(work: Work) -> bool:
     return bool(is_up and work.notes.worked is None and can_run_pods(work.seen))
 
 
-@step(only_if=_is_untried)
-async def note_what_works(work: Work) -> None:
-    """Try a Pod while the worker is as it was."""
-    subject = await _subject(work)
+async def _has_prepared(work: Work) -> bool:
+    return work.notes.prepared
+
+
+@step(needs=(await_turn.only_if(_has_prepared),), only_if=_is_untried)
+async def note_what_works(work: Work) -> Again | None:
+    """Try a Pod while the worker is as it was.
+
+    What fails beside another worker's drain, which may move a name server, is tried again in turn.
+    """
+    subject, is_disturbed = await _subject(work), work.handle.others_move_pods()
     wanted = await pod.every_check(subject, work.spec)
     found = await pod.try_out(subject, wanted)
+    if found.failed and is_disturbed and not work.notes.prepared and work.operation.brings:
+        await work.note(prepared=True)
+        return Again(pause=0)
     if checks.ADDRESS in found.failed:
         found.failed = dict.fromkeys(checks.ALL, "")
     left_out = found.left_out | dict.fromkeys(found.failed, "that did not work before either")
     if len(wanted) == len(checks.ALL):
         left_out[checks.PULL] = left_out.get(checks.ADDRESS, "it has no image from a registry")
     work.note_later(worked=tuple(sorted(found.passed)), left_out=checks.unproved(left_out))
+    return None
 
 
 async def _has_something_to_prove(work: Work) -> bool:

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Set
+from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
@@ -10,7 +11,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.record import Baseline, Owner, Purpose, Stage
 from bke_operator.api.states import Event, StepName
-from bke_operator.controllers.disruption.budget import FOR_TURN, FOR_WORKLOADS
+from bke_operator.controllers.disruption.budget import PASSING
 from bke_operator.controllers.engine.attempt import Attempt
 from bke_operator.controllers.engine.operation import (
     Again,
@@ -22,6 +23,7 @@ from bke_operator.controllers.engine.operation import (
 )
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps import hooks, surge, workloads
+from bke_operator.controllers.wait import Wait
 from bke_operator.kube.backoff import backoff
 from bke_operator.kube.resources import PODS
 from bke_operator.wording import few
@@ -29,6 +31,8 @@ from bke_operator.workload import lifecycle, marks, placement, pods
 from bke_operator.workload.drain import Absence, Drain, DrainOptions, Remainder
 from bke_operator.workload.lifecycle import Phase
 from bke_operator.workload.nodes import Node
+
+_PASS_SECONDS = 5
 
 
 async def always(work: Work) -> bool:
@@ -42,8 +46,10 @@ def take_turn(*, drains: Condition = always) -> Step:
     """
 
     async def take_turn(work: Work) -> Again | Conclusion | None:
-        if again := await _await_turn(work):
+        if again := await await_turn.run(work):
             return again
+        if work.notes.prepared and work.notes.stage is Stage.PREPARE:
+            await (await work.host()).connect()  # or the login would lengthen the cordon
         will_drain = await drains(work)
         if will_drain and not work.notes.drains and await hooks.are_due(work):
             if work.notes.stage is Stage.PREPARE:
@@ -57,18 +63,31 @@ def take_turn(*, drains: Condition = always) -> Step:
     return Step(take_turn)
 
 
-async def _await_turn(work: Work) -> Again | None:
-    """Let those finish that have gone ahead while this worker was slow to prepare."""
+@step()
+async def await_turn(work: Work) -> Again | None:
+    """Let those finish that are still out, now that this worker is ready to follow.
+
+    A short wait fits into one pass, and so costs no second login.
+    """
+    if not (wait := _holding_back(work)):
+        return None
+    if not work.notes.prepared:
+        await work.note(prepared=True)
+    with suppress(TimeoutError):
+        async with asyncio.timeout(_PASS_SECONDS):
+            while wait := _holding_back(work):
+                await work.handle.next_moves()
+    return Again(wait.message, pause=0) if wait else None
+
+
+def _holding_back(work: Work) -> Wait | None:
     if not work.operation.rules.staged or work.notes.stage is not Stage.PREPARE:
         return None
     demand = (member := work.handle.member()).demand(work.operation.purpose)
     wait = work.handle.wait_for(member, demand) if demand else None
-    if demand and not wait:
-        return None
-    if not wait or wait.reason not in (FOR_TURN, FOR_WORKLOADS):
+    if not demand or (wait and wait.reason not in PASSING):
         raise GivenUp
-    await work.note(prepared=True)
-    return Again(wait.message)
+    return wait
 
 
 async def begin(work: Work, *, drains: bool = True, given_up: Set[Owner] = frozenset()) -> None:

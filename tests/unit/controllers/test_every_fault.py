@@ -15,6 +15,7 @@ import pytest
 from bke_operator.api.record import Purpose
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.kube.client import ApiError
+from bke_operator.workload import connections
 from tests.support import advice
 from tests.support.cases import BMC, CASES, SPEC
 from tests.support.memory import clock, simulate
@@ -97,6 +98,7 @@ class Play:
         }
         with monkeypatch.context() as patched:
             patched.setitem(OPERATIONS, case.purpose, replace(operation, **spies))
+            patched.setattr(connections, "PROBE_SECONDS", 200)  # or a third of the time goes there
             await self._set_up()
             case.begin(self.world)
             await self._until_over()
@@ -164,7 +166,10 @@ class Play:
 def test_every_operation_survives_every_fault_at_every_step(
     name, fault, delay, monkeypatch, caplog
 ):
-    for place, step in simulate(Play(CASES[name]).play(monkeypatch)).reached.items():
+    clean = simulate(Play(CASES[name]).play(monkeypatch))
+    for place, step in clean.reached.items():
+        if not (delay or step in clean.ran):
+            continue  # it is passed over, so this is the moment of the next one
         try:
             simulate(Play(CASES[name], place, fault, delay).play(monkeypatch))
         except AssertionError as error:

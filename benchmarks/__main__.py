@@ -9,6 +9,7 @@ from pathlib import Path
 
 from benchmarks import (
     admission,
+    crowded,
     drift,
     fake_nodes,
     far_hosts,
@@ -30,7 +31,8 @@ WITH_HOSTS: dict[str, Suite] = {
     "far": far_hosts.join,
     "proofs": proofs.proofs,
     "out-of-service": upgrades.out_of_service,
-    "upgrade": upgrades.against_ansible,
+    "upgrade": partial(upgrades.against_ansible, is_far=False),
+    "upgrade-far": partial(upgrades.against_ansible, is_far=True),
     "drift": drift.against_check_mode,
     "no-zstd": real_hosts.without_zstd,
     "large-cluster": partial(real_hosts.in_a_large_cluster, long_leases=True),
@@ -41,6 +43,7 @@ WITH_HOSTS: dict[str, Suite] = {
 SUITES: dict[str, Suite] = WITH_HOSTS | {
     "thousand": fake_nodes.against_plain_nodes,
     "scale": fake_nodes.at_scale,
+    "memory": crowded.memory,
     "rollout": rollout.cost_for_each_node,
     "moves": rollout.moves,
     "rehearsal": rollout.rehearsal,

@@ -8,7 +8,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks.relay import Address
+from benchmarks.relay import Relays
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.versions import Version
 from bke_operator.artifacts.bundle import Entry, read_index
@@ -61,20 +61,25 @@ class Baselines:
     def script(self, hosts: Sequence[Host]) -> list[str]:
         return ["sh", str(self._www / "by-script.sh"), *(host.ip for host in hosts)]
 
-    def ansible(self, hosts: Sequence[Host], via: Address | None = None) -> list[str]:
+    def ansible(self, hosts: Sequence[Host], via: Relays | None = None) -> list[str]:
         return self._playing(hosts, via, "join.yaml")
 
     def upgrade_script(self, hosts: Sequence[Host], version: Version) -> list[str]:
         workers = (f"{host.name}={host.ip}" for host in hosts)
         return ["sh", str(self._www / "upgrade.sh"), str(version), *workers]
 
-    def upgrade_ansible(self, hosts: Sequence[Host], version: Version) -> list[str]:
-        return self._playing(hosts, None, "upgrade.yaml", "-e", f"version={version}")
+    def upgrade_ansible(
+        self, hosts: Sequence[Host], version: Version, via: Relays | None
+    ) -> list[str]:
+        return self._playing(hosts, via, "upgrade.yaml", "-e", f"version={version}")
 
-    def _playing(self, hosts: Sequence[Host], via: Address | None, *arguments: str) -> list[str]:
+    def patch_ansible(self, hosts: Sequence[Host], via: Relays | None) -> list[str]:
+        return self._playing(hosts, via, "patch.yaml")
+
+    def _playing(self, hosts: Sequence[Host], via: Relays | None, *arguments: str) -> list[str]:
         login = f"ansible_user=root ansible_password={PASSWORD}"
         with (self._www / "inventory").open("w") as inventory:
             for host in hosts:
-                address, port = via or (host.ip, 22)
+                address, port = via[host.number] if via else (host.ip, 22)
                 inventory.write(f"{host.name} ansible_host={address} ansible_port={port} {login}\n")
         return ["sh", str(self._www / "by-ansible.sh"), *arguments]

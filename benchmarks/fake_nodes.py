@@ -75,18 +75,21 @@ def restart(box: Sandbox, count: int) -> tuple[float, int]:
         depths = [line for line in lines if line.startswith("bke_queue")]
         return bool(depths) and all(line.endswith(" 0.0") for line in depths)
 
-    def settled() -> bool:
+    def settled_at() -> float | None:
         """Poll only the queues: every worker's series, ten times a second, would slow it down."""
-        lines = scrape() if is_idle(scrape("?name%5B%5D=bke_queue_depth")) else []
-        return is_idle(lines) and any(each.endswith(f'state="Ready"}} {count}.0') for each in lines)
+        if not is_idle(scrape("?name%5B%5D=bke_queue_depth")):
+            return None
+        then, lines = time.monotonic(), scrape()
+        is_whole = any(each.endswith(f'state="Ready"}} {count}.0') for each in lines)
+        return then if is_whole and is_idle(lines) else None
 
-    wait_for(settled, "the operator to settle")
+    wait_for(settled_at, "the operator to settle")
     before = versions()
     deployment.operator().stop()
     began = time.monotonic()
     deployment.start_operator()
-    wait_for(settled, "the operator to settle")
-    return time.monotonic() - began, len(versions() - before)
+    seconds = wait_for(settled_at, "the operator to settle") - began
+    return seconds, len(versions() - before)
 
 
 def commands(box: Sandbox) -> dict[str, float]:
@@ -102,7 +105,7 @@ def commands(box: Sandbox) -> dict[str, float]:
         began = time.monotonic()
         done = subprocess.run(box.network.enter(argv), env=environment, capture_output=True)
         seconds[name] = time.monotonic() - began
-        assert done.stdout and not done.stderr, (name, done.stderr)
+        assert done.stdout and not done.returncode, (name, done.stderr)
     return seconds
 
 

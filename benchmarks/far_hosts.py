@@ -17,14 +17,15 @@ MILLISECONDS = 100
 FIRST_PORT = 2200
 
 
-def start_relay(box: Sandbox, milliseconds: int) -> relay.Address:
-    """Put a relay in front of the first host's sshd, and return where it listens."""
-    port = FIRST_PORT + milliseconds
+def start_relay(box: Sandbox, milliseconds: int, hosts: int = 1) -> relay.Relays:
+    """Put a relay in front of the first hosts' sshd, and return where it listens."""
+    relays = {n: (GATEWAY, FIRST_PORT + milliseconds + n) for n in range(1, hosts + 1)}
     argv = [sys.executable, relay.__file__, str(milliseconds)]
-    argv += [f"{GATEWAY}:{port}", f"{box.host(1).ip}:22"]
+    for number, (address, port) in relays.items():
+        argv += [f"{address}:{port}", f"{box.host(number).ip}:22"]
     box.network.start(box.network.daemon(f"relay-{milliseconds}"), argv)
-    wait_for(lambda: box.network.accepts(GATEWAY, port), "the relay")
-    return GATEWAY, port
+    wait_for(lambda: box.network.accepts(*relays[hosts]), "the relay")
+    return relays
 
 
 def join(repeats: int) -> Iterator[Result]:

@@ -1,6 +1,5 @@
 """What the proofs add to a rollout and to a join."""
 
-import threading
 import time
 from collections.abc import Iterator
 
@@ -9,7 +8,7 @@ from benchmarks.measures import Result, amount, sandbox, timed
 from benchmarks.real_hosts import SETTINGS, by_operator, fresh_hosts
 from benchmarks.rollout import is_upgraded_to, set_version
 from bke_operator.api.versions import Version
-from bke_operator.kube.resources import BKE_NODES, NODES
+from bke_operator.kube.resources import BKE_NODES
 from bke_operator.sandbox.lifecycle import Sandbox
 from bke_operator.sandbox.settings import Settings
 
@@ -37,14 +36,8 @@ def join_beside_a_neighbour(box: Sandbox) -> tuple[float, float]:
     with fresh_hosts(box, 2) as (first, second):
         by_operator(box, [first])
         time.sleep(SETTLE_SECONDS)
-        node: list[float] = []
-        watch = threading.Thread(
-            target=lambda: node.append(timed(box, ["true"], NODES, 1, prefix=second.name))
-        )
-        watch.start()
-        worker = by_operator(box, [second])
-        watch.join()
-        return node[0], worker
+        began = time.monotonic()
+        return by_operator(box, [second]), time.monotonic() - began
 
 
 def proofs(repeats: int) -> Iterator[Result]:

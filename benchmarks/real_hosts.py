@@ -12,13 +12,15 @@ from benchmarks.baselines import Baselines
 from benchmarks.fake_nodes import create_plain
 from benchmarks.measures import (
     Result,
+    is_ready,
     manifest,
     ratio,
     sandbox,
     timed,
 )
-from benchmarks.relay import Address
-from bke_operator.kube.resources import BKE_NODES, NODES
+from benchmarks.relay import Relays
+from bke_operator.api.base import Object
+from bke_operator.kube.resources import NODES
 from bke_operator.sandbox import scaling
 from bke_operator.sandbox.host.base import PASSWORD, Host
 from bke_operator.sandbox.lifecycle import Sandbox
@@ -48,13 +50,22 @@ def fresh_hosts(box: Sandbox, count: int) -> Iterator[list[Host]]:
     kubectl("delete", "node", "--ignore-not-found", *(host.name for host in hosts))
 
 
-def by_operator(box: Sandbox, hosts: Sequence[Host], via: Address | None = None) -> float:
-    workers = [scaling.worker(host.number) for host in hosts]
+def by_operator(box: Sandbox, hosts: Sequence[Host], via: Relays | None = None) -> float:
+    """Seconds until the Nodes are Ready, as for the baselines. The trial Pods follow untimed."""
+    workers, joining = [scaling.worker(host.number) for host in hosts], {h.name for h in hosts}
     for worker, host in zip(workers, hosts, strict=True):
         worker["spec"] = {"ip": host.ip, "password": PASSWORD, "deletionPolicy": "Retain"}
         if via:
-            worker["spec"] |= {"sshAddress": via[0], "port": str(via[1])}
-    return timed(box, ["kubectl", "apply", "-f", manifest(box, workers)], BKE_NODES, len(hosts))
+            address, port = via[host.number]
+            worker["spec"] |= {"sshAddress": address, "port": str(port)}
+
+    def has_joined(event: Object) -> bool:
+        return event["object"]["metadata"]["name"] in joining and is_ready(event)
+
+    file = manifest(box, workers)
+    seconds = timed(box, ["kubectl", "apply", "-f", file], NODES, len(hosts), has_joined)
+    box.cluster().kubectl("wait", "-f", file, "--for=condition=Ready", "--timeout=5m")
+    return seconds
 
 
 def warm_up(box: Sandbox) -> None:

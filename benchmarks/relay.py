@@ -1,7 +1,7 @@
 """A TCP relay that makes a near server seem far away.
 
-`python -m benchmarks.relay MILLISECONDS ADDRESS:PORT ADDRESS:PORT` listens at the first address and
-forwards to the second. It adds that time to each round trip, and sets no limit on the bandwidth.
+`python -m benchmarks.relay MILLISECONDS ADDRESS:PORT ADDRESS:PORT…` listens at the first address of
+each pair and forwards to the second. It adds that time to each round trip, and limits no bandwidth.
 """
 
 import asyncio
@@ -13,6 +13,8 @@ import uvloop
 
 _CHUNK = 1 << 20
 Address = tuple[str, int]
+Relays = dict[int, Address]
+"""Where the way to each host's sshd begins, by the host's number."""
 
 
 async def forward(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, delay: float) -> None:
@@ -50,9 +52,11 @@ async def relay(
 
 
 async def serve(milliseconds: str, *addresses: str) -> None:
-    ours, theirs = ((host, int(port)) for host, port in (each.split(":") for each in addresses))
-    answer = partial(relay, theirs, float(milliseconds) / 1000)
-    await (await asyncio.start_server(answer, *ours, limit=_CHUNK)).serve_forever()
+    parsed = [(host, int(port)) for host, port in (each.split(":") for each in addresses)]
+    for ours, theirs in zip(parsed[::2], parsed[1::2], strict=True):
+        answer = partial(relay, theirs, float(milliseconds) / 1000)
+        await asyncio.start_server(answer, *ours, limit=_CHUNK)
+    await asyncio.Event().wait()
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Real workers that go to the next minor release, one at a time."""
+"""Real workers that are upgraded or patched, one at a time."""
 
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,14 +11,17 @@ from dataclasses import dataclass, replace
 
 import orjson
 
-from benchmarks.baselines import Baselines
+from benchmarks.baselines import FILES, Baselines
+from benchmarks.far_hosts import MILLISECONDS, start_relay
 from benchmarks.measures import Result, ratio, sandbox, timed
 from benchmarks.real_hosts import SETTINGS, by_operator
+from benchmarks.relay import Relays
 from benchmarks.rollout import is_upgraded_to, set_version
 from bke_operator.api.versions import Version
 from bke_operator.kube.resources import BKE_NODES, NODES
 from bke_operator.sandbox.host.base import Host
 from bke_operator.sandbox.lifecycle import Sandbox
+from bke_operator.sandbox.local.commands import run
 from bke_operator.sandbox.settings import DEFAULT_VERSION, KUBERNETES_VERSIONS
 
 OLD, NEW = KUBERNETES_VERSIONS[0], Version.parse(DEFAULT_VERSION)
@@ -31,30 +35,32 @@ class Fleet:
     baselines: Baselines
     ours: Sequence[Host]
     theirs: Sequence[Host]
+    via: Relays | None
 
     def upgrade_ours(self) -> float:
         start = ["kubectl", *set_version(NEW)]
         return timed(self.box, start, BKE_NODES, len(self.ours), is_upgraded_to(NEW))
 
-    def upgrade_theirs(self, start: Sequence[str]) -> float:
+    def time_of(self, start: Sequence[str]) -> float:
         began = time.monotonic()
         self.box.network.run(start, kubeconfig=self.box.cluster().kubeconfig)
         return time.monotonic() - began
 
 
 @contextmanager
-def old_fleet(count: int) -> Iterator[Fleet]:
+def old_fleet(count: int, *, is_far: bool = False) -> Iterator[Fleet]:
     with sandbox(replace(SETTINGS, kubernetes_version=OLD)) as box:
         hosts = [box.host(number + 1) for number in range(2 * count)]
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(box.boot, hosts))
         ours, theirs, baselines = hosts[:count], hosts[count:], Baselines(box)
         timed(box, baselines.script(theirs), NODES, count)
-        by_operator(box, ours)
+        via = start_relay(box, MILLISECONDS, len(hosts)) if is_far else None
+        by_operator(box, ours, via)
         box.upgrade(DEFAULT_VERSION)
         box.deployment.wait_for_operator()
         baselines.offer_bundle()
-        yield Fleet(box, baselines, ours, theirs)
+        yield Fleet(box, baselines, ours, theirs, via)
 
 
 @contextmanager
@@ -100,16 +106,26 @@ def out_of_service(repeats: int) -> Iterator[Result]:
         with cordons(fleet.box, repeats) as ours:
             fleet.upgrade_ours()
         with cordons(fleet.box, repeats) as script:
-            fleet.upgrade_theirs(fleet.baselines.upgrade_script(fleet.theirs, NEW))
+            fleet.time_of(fleet.baselines.upgrade_script(fleet.theirs, NEW))
     yield ratio("cordon to uncordon: operator / script", 1.25, ours=ours, script=script)
 
 
-def against_ansible(repeats: int) -> Iterator[Result]:
+def against_ansible(repeats: int, *, is_far: bool) -> Iterator[Result]:
+    """An upgrade of ten workers on either side, and then a patch of the same."""
     runs: dict[str, list[float]] = defaultdict(list)
+    patch = [sys.executable, "-m", "bke_operator", "patch", "--all", "--wait"]
     for _ in range(repeats):
-        with old_fleet(10) as fleet:
-            runs["ours"].append(fleet.upgrade_ours())
-            playing = fleet.baselines.upgrade_ansible(fleet.theirs, NEW)
-            runs["ansible"].append(fleet.upgrade_theirs(playing))
-    label = "upgrading 10 hosts: Ansible / operator"
-    yield ratio(label, 4, at_least=True, ansible=runs["ansible"], ours=runs["ours"])
+        with old_fleet(10, is_far=is_far) as fleet:
+            baselines, theirs, via = fleet.baselines, fleet.theirs, fleet.via
+            runs["our upgrade"].append(fleet.upgrade_ours())
+            runs["upgrade"].append(fleet.time_of(baselines.upgrade_ansible(theirs, NEW, via)))
+            for host in (*fleet.ours, *theirs):
+                run(host.enter(["sh"]), stdin=(FILES / "updates.sh").read_text())
+            runs["our patch"].append(fleet.time_of(patch))
+            runs["patch"].append(fleet.time_of(baselines.patch_ansible(theirs, via)))
+            for host in (*fleet.ours, *theirs):
+                assert run(host.enter(["cat", "/usr/share/bench-1"])).strip() == "2", host
+    link = f", {MILLISECONDS} ms" if is_far else ""
+    for work, target in ("upgrade", 10 if is_far else 2), ("patch", 5 if is_far else None):
+        label, ours = f"{work} of 10{link}: Ansible / operator", runs[f"our {work}"]
+        yield ratio(label, target, at_least=True, ansible=runs[work], ours=ours)

@@ -25,6 +25,7 @@ lint: $(BIN)/bke-operator docs
 	find .ci/run scripts bke_operator benchmarks tests \( -name '*.sh' -o -name run \) -type f \
 		-exec $(BIN)/shellcheck {} +
 	$(BIN)/python -m bke_operator.manifests --check
+	$(BIN)/python -m bke_operator.cli.reference --check
 
 test: $(BIN)/bke-operator
 	$(PYTEST) -m 'not chaos and not vm and not current' --ignore tests/kind
@@ -58,3 +59,4 @@ bench: $(BIN)/bke-operator
 
 generate: $(BIN)/bke-operator
 	$(BIN)/python -m bke_operator.manifests
+	$(BIN)/python -m bke_operator.cli.reference

@@ -12,6 +12,7 @@ from bke_operator.cli.check import check
 from bke_operator.cli.connect import connect
 from bke_operator.cli.diagnose import diagnose
 from bke_operator.cli.explain_resize import explain_resize
+from bke_operator.cli.help import App
 from bke_operator.cli.history import history
 from bke_operator.cli.import_hosts import import_hosts
 from bke_operator.cli.install import install, uninstall
@@ -22,10 +23,10 @@ from bke_operator.cli.simulate import simulate
 from bke_operator.cli.status import status
 from bke_operator.cli.undelete import undelete
 
-app = typer.Typer(
-    no_args_is_help=True,
+app = App(
+    epilog="Run `bke-operator COMMAND --help` for a command's options. The manual's page "
+    "docs/reference/commands.md also has the commands that are seldom needed.",
     pretty_exceptions_enable=False,
-    rich_markup_mode=None,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 
@@ -45,28 +46,38 @@ def root(
     """Turn bare Linux hosts into workers of a kubeadm cluster."""
 
 
-app.command()(install)
-app.command()(connect)
-app.command("import")(import_hosts)
-app.command()(check)
-app.command()(seal)
-app.command()(status)
-app.command(cls=plan.Command)(plan.plan)
-app.command("update")(steer.command("Update"))
-app.command("reboot")(steer.command("Reboot"))
-app.command()(steer.patch)
-app.command("cancel")(steer.command("Cancel"))
-app.command()(undelete)
-app.add_typer(rollout.app, name="rollout")
-app.command()(history)
-app.command()(diagnose)
-app.command()(rotate_key)
-app.command()(uninstall)
-app.command()(run)
-app.command()(simulate)
-app.command()(explain_resize)
-app.command()(bundle)
+_SET_UP = "Set up"
+_PREVIEW = "Preview"
+_LOOK = "Look at workers"
+_CHANGE = "Change workers"
+
+app.command(rich_help_panel=_SET_UP)(install)
+app.command(rich_help_panel=_SET_UP)(connect)
+app.command("import", rich_help_panel=_SET_UP)(import_hosts)
+app.command(rich_help_panel=_SET_UP)(uninstall)
+
+app.command(rich_help_panel=_PREVIEW)(check)
+app.command(rich_help_panel=_PREVIEW, cls=plan.Command)(plan.plan)
+
+app.command(rich_help_panel=_LOOK)(status)
+app.command(rich_help_panel=_LOOK)(history)
+app.command(rich_help_panel=_LOOK)(diagnose)
+
+app.command("update", rich_help_panel=_CHANGE)(steer.command("Update"))
+app.command(rich_help_panel=_CHANGE)(steer.patch)
+app.command("reboot", rich_help_panel=_CHANGE)(steer.command("Reboot"))
+app.command(rich_help_panel=_CHANGE)(undelete)
+app.add_typer(rollout.app, name="rollout", rich_help_panel=_CHANGE)
+
 if find_spec("bke_operator.sandbox"):  # the image leaves it out
     from bke_operator.cli import sandbox
 
-    app.add_typer(sandbox.app, name="sandbox")
+    app.add_typer(sandbox.app, name="sandbox", rich_help_panel="Try it out")
+
+app.command("cancel", hidden=True)(steer.command("Cancel"))
+app.command(hidden=True)(seal)
+app.command(hidden=True)(rotate_key)
+app.command(hidden=True)(bundle)
+app.command(hidden=True)(run)
+app.command(hidden=True)(simulate)
+app.command(hidden=True)(explain_resize)

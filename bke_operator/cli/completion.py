@@ -42,14 +42,12 @@ def _names(plural: str, ctx: typer.Context, incomplete: str) -> list[str]:
 
 NodeNames = Annotated[
     list[str] | None,
-    typer.Argument(
-        metavar="[NAME]...", help="The names of BKENodes.", autocompletion=bkenode_names
-    ),
+    typer.Argument(metavar="NAME", help="The names of BKENodes.", autocompletion=bkenode_names),
 ]
 RolloutName = Annotated[
     str,
     typer.Argument(
-        metavar="[ROLLOUT]",
+        metavar="ROLLOUT",
         help="The name of a BKERollout. Default: the one under way.",
         autocompletion=rollout_names,
     ),

@@ -17,7 +17,10 @@ def connect(
     name: Annotated[str, typer.Argument(help="The BKECluster's name.")],
     workload_kubeconfig: Annotated[
         str | None,
-        typer.Option(help="An admin's kubeconfig of the cluster. Default: the operator's cluster."),
+        typer.Option(
+            metavar="FILE",
+            help="An admin's kubeconfig of the cluster. Default: the operator's cluster.",
+        ),
     ] = None,
     workload_context: Annotated[
         str | None, typer.Option(help="The cluster's context in that kubeconfig.")
@@ -28,7 +31,10 @@ def connect(
     ] = None,
     server: Annotated[
         str | None,
-        typer.Option(help="The API server's URL. Default: as before, or the one in cluster-info."),
+        typer.Option(
+            metavar="URL",
+            help="The API server's URL. Default: as before, or the one in cluster-info.",
+        ),
     ] = None,
     fake_nodes: Annotated[
         bool,
@@ -73,7 +79,9 @@ def connect(
         ),
     ] = "",
     wait: Annotated[bool, typer.Option(help="Wait until workers can join.")] = True,
-    timeout: Annotated[float, typer.Option(min=0, help="How many seconds to wait.")] = 60,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How many seconds to wait.")
+    ] = 60,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -83,7 +83,9 @@ def install(
         bool, typer.Option("--print", help="Print the YAML and contact no cluster.")
     ] = False,
     wait: Annotated[bool, typer.Option(help="Wait until admission answers.")] = True,
-    timeout: Annotated[float, typer.Option(min=0, help="How many seconds to wait.")] = 300,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How many seconds to wait.")
+    ] = 300,
     kubeconfig: Kubeconfig = None,
     context: Context = None,
 ) -> None:

@@ -24,7 +24,8 @@ class OutputFormat(StrEnum):
 
 
 Kubeconfig = Annotated[
-    str | None, typer.Option(help="The kubeconfig file. Default: $KUBECONFIG, as for kubectl.")
+    str | None,
+    typer.Option(metavar="FILE", help="The kubeconfig file. Default: $KUBECONFIG, as for kubectl."),
 ]
 Context = Annotated[str | None, typer.Option(help="The kubeconfig context to use.")]
 Namespace = Annotated[str | None, typer.Option("--namespace", "-n", help="The namespace.")]

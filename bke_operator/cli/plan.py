@@ -5,15 +5,15 @@ from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
-from typer.core import TyperCommand
 
 from bke_operator.api.errors import Error
+from bke_operator.cli.help import PlainCommand
 from bke_operator.cli.options import Context, Kubeconfig, Output, OutputFormat, with_client
 
 CHANGES = 2
 
 
-class Command(TyperCommand):
+class Command(PlainCommand):
     """A mistyped option usually exits with 2, which here would pass for a plan."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -2,17 +2,23 @@
 
 import inspect
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import typer.main
 
 from bke_operator.cli.app import app
+from bke_operator.cli.help import describe, summary
+from bke_operator.manifests.generation import notice, write_or_check
 
-_INTRODUCTION = """\
+_COMMAND = "python -m bke_operator.cli.reference"
+_INTRODUCTION = f"""\
+<!-- {notice(_COMMAND)} -->
 # Commands
 
 This page has the same words as `bke-operator COMMAND --help`.
 """
+_ABOUT_HIDDEN = "These commands are seldom needed, so `bke-operator --help` does not list them:\n"
 _SHARED = ("kubeconfig", "context")
 _ABOUT_SHARED = "Each command that has `[CLUSTER OPTIONS]` below also takes these:\n"
 
@@ -22,11 +28,9 @@ def reference() -> str:
     contexts = list(_contexts(root.context_class(root, info_name="bke-operator")))
     every = ((context, each) for context in contexts for each in context.command.params)
     shared = {each.name: _row(context, each) for context, each in every if each.name in _SHARED}
-    lines = [_INTRODUCTION, "| Command | What it does |", "|---|---|"]
-    for context in contexts[1:]:
-        path, summary = context.command_path, _help(context).split("\n\n")[0]
-        lines.append(f"| [`{path.partition(' ')[2]}`](#{path.replace(' ', '-')}) | {summary} |")
-    lines += ["", _ABOUT_SHARED, *_table(list(shared.values()))]
+    lines = [_INTRODUCTION, *_index([each for each in contexts[1:] if not each.command.hidden])]
+    lines += [_ABOUT_HIDDEN, *_index([each for each in contexts if each.command.hidden])]
+    lines += [_ABOUT_SHARED, *_table(list(shared.values()))]
     for context in contexts:
         lines += _section(context)
     return "\n".join(lines)
@@ -39,6 +43,15 @@ def _contexts(context: Any) -> Iterator[Any]:
         yield from _contexts(command.context_class(command, info_name=name, parent=context))
 
 
+def _index(contexts: list[Any]) -> list[str]:
+    lines = ["| Command | What it does |", "|---|---|"]
+    for context in contexts:
+        path = context.command_path
+        link = f"[`{path.partition(' ')[2]}`](#{path.replace(' ', '-')})"
+        lines.append(f"| {link} | {summary(context.command)} |")
+    return [*lines, ""]
+
+
 def _section(context: Any) -> list[str]:
     params = context.command.params
     usage = " ".join((context.command_path, *context.command.collect_usage_pieces(context)))
@@ -46,19 +59,20 @@ def _section(context: Any) -> list[str]:
         usage = usage.replace("[OPTIONS]", "[OPTIONS] [CLUSTER OPTIONS]")
     rows = [_row(context, each) for each in params if each.name not in _SHARED]
     heading = f"## {context.command_path}\n"
-    return [heading, f"{_help(context)}\n", f"```text\n{usage}\n```\n", *_table(rows)]
-
-
-def _help(context: Any) -> str:
-    return inspect.cleandoc(context.command.help)
+    about = inspect.cleandoc(context.command.help)
+    return [heading, f"{about}\n", f"```text\n{usage}\n```\n", *_table(rows)]
 
 
 def _row(context: Any, param: Any) -> str:
     """A bar would end a table's cell, even inside backticks."""
-    name, text = param.get_help_record(context)
+    name, text = describe(context, param)
     meaning = " ".join(text.split()).replace("<", "&lt;").replace("|", "&#124;")
     return f"| `{name.replace('|', ',')}` | {meaning} |"
 
 
 def _table(rows: list[str]) -> list[str]:
     return ["| Argument or option | Meaning |", "|---|---|", *rows, ""] if rows else []
+
+
+if __name__ == "__main__":
+    write_or_check(_COMMAND, {Path("docs/reference/commands.md"): reference()})

@@ -7,15 +7,14 @@ import typer
 
 from bke_operator.api.errors import Error
 from bke_operator.cli.completion import RolloutName, bkenode_names
+from bke_operator.cli.help import App
 from bke_operator.cli.options import Context, Kubeconfig, Output, OutputFormat, with_client
 
 if TYPE_CHECKING:
     from bke_operator.api.rollout import BKERollout
     from bke_operator.kube.client import Client
 
-app = typer.Typer(
-    no_args_is_help=True, help="See and steer updates, upgrades, patches and reboots."
-)
+app = App(help="See and steer updates, upgrades, patches and reboots.")
 
 Namespace = Annotated[str, typer.Option("--namespace", "-n", help="The namespace. Default: all.")]
 _STEERING = {
@@ -50,7 +49,8 @@ def status(
         bool, typer.Option("--wait", help="Wait for its end; exit with 0 if it succeeds.")
     ] = False,
     timeout: Annotated[
-        float, typer.Option(min=0, help="How many seconds to wait. Default: no limit.")
+        float,
+        typer.Option(min=0, metavar="SECONDS", help="How many seconds to wait. Default: no limit."),
     ] = 0,
     output: Output = OutputFormat.TABLE,
     kubeconfig: Kubeconfig = None,
@@ -78,7 +78,9 @@ def status(
 def skip(
     workers: Annotated[
         list[str],
-        typer.Option("--worker", help="A BKENode. Repeatable.", autocompletion=bkenode_names),
+        typer.Option(
+            "--worker", metavar="NAME", help="A BKENode. Repeatable.", autocompletion=bkenode_names
+        ),
     ],
     name: RolloutName = "",
     namespace: Namespace = "",

@@ -20,7 +20,9 @@ def rotate_key(
     ] = False,
     grace: Annotated[
         float,
-        typer.Option(min=0, help="How many seconds --prune waits for requests in flight."),
+        typer.Option(
+            min=0, metavar="SECONDS", help="How many seconds --prune waits for requests in flight."
+        ),
     ] = GRACE,
     lost: Annotated[
         bool,

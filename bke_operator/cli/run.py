@@ -24,7 +24,10 @@ def run(
         bool, typer.Option("--test-mode", help="Register fake Nodes, and never open SSH.")
     ] = False,
     bundle: Annotated[
-        Path | None, typer.Option(help="A folder made by `bke-operator bundle`.", file_okay=False)
+        Path | None,
+        typer.Option(
+            metavar="DIR", help="A folder made by `bke-operator bundle`.", file_okay=False
+        ),
     ] = None,
     cache_dir: Annotated[
         Path | None, typer.Option(help="Where downloads are kept. Default: the user's cache.")
@@ -33,7 +36,9 @@ def run(
         bool,
         typer.Option("--migrate-bke-passwords", help="Read and re-seal passwords that BKE stored."),
     ] = False,
-    listen: Annotated[str, typer.Option(help="The address to listen on.")] = "0.0.0.0",
+    listen: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to listen on.")
+    ] = "0.0.0.0",
     webhook_port: Annotated[int, typer.Option(help="The port of the webhooks.")] = 9443,
     health_port: Annotated[int, typer.Option(help="The port of probes and metrics.")] = 8080,
     autoscale: Autoscale = "",

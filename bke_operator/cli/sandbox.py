@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Annotated, NoReturn
 import typer
 
 from bke_operator.api.errors import Error
+from bke_operator.cli.help import App
 from bke_operator.sandbox.progress import Progress
 from bke_operator.sandbox.settings import DEFAULT_VERSION, KUBERNETES_VERSIONS, Flavor, Settings
 
@@ -22,14 +23,14 @@ if TYPE_CHECKING:
 
     from bke_operator.sandbox.lifecycle import Sandbox
 
-app = typer.Typer(
-    no_args_is_help=True,
-    rich_markup_mode=None,
+app = App(
     help="Run a real cluster, the operator and bare hosts on this machine.\n\n"
     "The sandbox lives in $BKE_SANDBOX_DIR (default: your cache folder). Several can run at once.",
 )
 
-Command = Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)]
+Command = Annotated[
+    list[str], typer.Argument(metavar="-- COMMAND", help="The command and its arguments.")
+]
 VERSIONS = f"One of {', '.join(KUBERNETES_VERSIONS)}. The last number may be left out"
 
 
@@ -85,7 +86,10 @@ def up(
         Flavor, typer.Option(help="Set the cluster up as this tool would.")
     ] = "kubeadm",
     api_servers: Annotated[
-        int, typer.Option(min=1, max=2, help="How many API servers to run; 2 needs --hosts.")
+        int,
+        typer.Option(
+            min=1, max=2, metavar="N", help="How many API servers to run; 2 needs --hosts."
+        ),
     ] = 1,
     kwok: Annotated[
         bool, typer.Option("--kwok", help="Simulate with the kwok on PATH, and its ~/.kwok.")
@@ -138,7 +142,9 @@ def exec_(command: Command) -> None:
 
 
 @app.command()
-def host(number: Annotated[int, typer.Argument(metavar="K")], command: Command) -> None:
+def host(
+    number: Annotated[int, typer.Argument(metavar="K", help="The host's number.")], command: Command
+) -> None:
     """Run a command as root on host K (from 1), not through its sshd."""
     terminal = sys.stdin.isatty() and sys.stdout.isatty()
     _become(_open().host(number).enter(command, terminal=terminal), os.environ)
@@ -146,7 +152,7 @@ def host(number: Annotated[int, typer.Argument(metavar="K")], command: Command) 
 
 @app.command()
 def restart(
-    what: Annotated[str, typer.Argument(metavar="operator|host-K")],
+    what: Annotated[str, typer.Argument(metavar="operator|host-K", help="What to restart.")],
     kill: Annotated[bool, typer.Option("--kill", help="Kill it without a clean shutdown.")] = False,
     fresh: Annotated[
         bool, typer.Option("--fresh", help="Reinstall the host: a bare disk and a new host key.")
@@ -182,9 +188,11 @@ def logs(
 
 @app.command()
 def scale(
-    replicas: Annotated[int, typer.Option(min=0, help="How many fake workers there should be.")],
+    replicas: Annotated[
+        int, typer.Option(min=0, metavar="N", help="How many fake workers there should be.")
+    ],
     zones: Annotated[
-        int, typer.Option(min=0, help="Spread the new workers over this many zones.")
+        int, typer.Option(min=0, metavar="N", help="Spread the new workers over this many zones.")
     ] = 0,
     label: Annotated[
         list[str] | None,

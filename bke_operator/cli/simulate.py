@@ -21,7 +21,9 @@ def simulate(
         typer.Option(metavar="NAME", help="Serve usage, and tell metrics-server to find it here."),
     ] = "",
     metrics_port: Annotated[int, typer.Option(help="The port for usage.")] = 10247,
-    listen: Annotated[str, typer.Option(help="The address to serve usage on.")] = "0.0.0.0",
+    listen: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="The address to serve usage on.")
+    ] = "0.0.0.0",
     kubeconfig: Kubeconfig = None,
     context: Context = None,
     verbose: Verbose = 0,

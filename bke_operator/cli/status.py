@@ -28,7 +28,9 @@ def status(
         bool,
         typer.Option("--wait", help="Wait for joins and rollouts; exit with 0 if all succeed."),
     ] = False,
-    timeout: Annotated[float, typer.Option(min=0, help="How many seconds to wait.")] = 600,
+    timeout: Annotated[
+        float, typer.Option(min=0, metavar="SECONDS", help="How many seconds to wait.")
+    ] = 600,
     output: Output = OutputFormat.TABLE,
     kubeconfig: Kubeconfig = None,
     context: Context = None,

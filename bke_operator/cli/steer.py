@@ -39,7 +39,8 @@ _Namespace = Annotated[
 ]
 _Wait = Annotated[bool, typer.Option(help="Show the progress until it is over.")]
 _Timeout = Annotated[
-    float, typer.Option(min=0, help="How many seconds to wait. Default: no limit.")
+    float,
+    typer.Option(min=0, metavar="SECONDS", help="How many seconds to wait. Default: no limit."),
 ]
 
 

@@ -3,7 +3,7 @@ BIN := .venv/bin
 # The hash seed makes a seeded run of the simulation repeat exactly.
 PYTEST := GOMAXPROCS=1 GOGC=300 PYTHONHASHSEED=0 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo lint docs test test-fast test-vm test-current test-chaos test-interop e2e-kind bench generate
+.PHONY: setup demo lint docs test test-fast test-vm test-current test-chaos test-interop e2e-kind bench generate release
 
 setup:
 	scripts/setup.sh
@@ -60,3 +60,7 @@ bench: $(BIN)/bke-operator
 generate: $(BIN)/bke-operator
 	$(BIN)/python -m bke_operator.manifests
 	$(BIN)/python -m bke_operator.cli.reference
+
+# IMAGE is the image that the chart and the manifests name. Default: bke-operator:VERSION.
+release: $(BIN)/bke-operator
+	$(BIN)/python -m scripts.release $(IMAGE)

@@ -1,18 +1,23 @@
-"""The installed package is complete: it works far from the checkout."""
+"""A release is complete, and the installed package works far from the checkout."""
 
+import json
 import shutil
 import sys
 import sysconfig
+import tarfile
 import venv
 from pathlib import Path
 
 import pytest
+import yaml
 
+from bke_operator import __version__
 from tests.support.kube import capture
 from tests.support.lab import removed_afterwards
 from tests.support.shell import SandboxCommand
 
 CHECKOUT = Path(__file__).parents[2]
+IMAGE = f"example.test/bke-operator:{__version__}@sha256:{'0' * 64}"
 
 
 @pytest.fixture(scope="module")
@@ -31,11 +36,14 @@ def source(tmp_path_factory: pytest.TempPathFactory) -> Path:
     return copy
 
 
-def wheel(source: Path) -> str:
-    dist = source.with_name(f"{source.name}-dist")
-    capture([sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", dist, source])
-    (built,) = dist.glob("*.whl")
-    return str(built)
+@pytest.fixture(scope="module")
+def dist(source: Path) -> Path:
+    """What `make release` builds, where an earlier release has left a file."""
+    (source / "dist").mkdir()
+    (source / "dist/earlier.whl").touch()
+    tools = Path(sys.executable).parent
+    capture(["make", "release", f"BIN={tools}", f"IMAGE={IMAGE}"], cwd=source)
+    return source / "dist"
 
 
 def git_url(source: Path) -> str:
@@ -59,13 +67,42 @@ def install(requirement: str, prefix: Path) -> Path:
 
 
 @pytest.fixture(scope="module")
-def commands(source: Path, tmp_path_factory: pytest.TempPathFactory) -> list[Path]:
-    packages = (wheel(source), git_url(source))
+def commands(source: Path, dist: Path, tmp_path_factory: pytest.TempPathFactory) -> list[Path]:
+    (wheel,) = dist.glob("*.whl")
+    packages = (str(wheel), git_url(source))
     return [install(package, tmp_path_factory.mktemp("venv")) for package in packages]
 
 
+def test_every_file_of_a_release_has_its_checksum_and_git_ignores_them(dist: Path) -> None:
+    checked = capture(["sha256sum", "--check", "SHA256SUMS"], cwd=dist).stdout.splitlines()
+
+    files = {path.name for path in dist.iterdir()} - {"SHA256SUMS"}
+    assert set(checked) == {f"{name}: OK" for name in files}
+    assert {"infrastructure-components.yaml", "metadata.yaml"} <= files
+    assert capture(["git", "status", "--porcelain"], cwd=dist.parent).stdout == ""
+
+
+def test_the_chart_and_the_manifests_name_the_releases_image(dist: Path) -> None:
+    with tarfile.open(dist / f"bke-operator-{__version__}.tgz") as chart:
+        values = yaml.safe_load(chart.extractfile("bke-operator/values.yaml"))
+    objects = yaml.safe_load_all((dist / f"bke-operator-{__version__}.yaml").read_text())
+    (pod,) = (each["spec"]["template"]["spec"] for each in objects if each["kind"] == "Deployment")
+
+    assert values["image"] == pod["containers"][0]["image"] == IMAGE
+
+
+def test_the_sbom_has_the_pinned_dependencies_and_no_development_tool(dist: Path) -> None:
+    sbom = json.loads((dist / f"bke-operator-{__version__}.cdx.json").read_text())
+    versions = {each["name"]: each["version"] for each in sbom["components"]}
+    pinned = (CHECKOUT / "constraints.txt").read_text().split()
+
+    assert sbom["metadata"]["component"]["version"] == __version__
+    assert {"asyncssh", "bcrypt", "kopf"} <= versions.keys() and "pytest" not in versions
+    assert {f"{name}=={version}" for name, version in versions.items()} <= set(pinned)
+
+
 def test_the_wheel_and_the_git_url_install_every_file(commands: list[Path], source: Path) -> None:
-    data = {path.relative_to(source) for path in source.glob("bke_operator/**/*") if path.is_file()}
+    data = capture(["git", "ls-files", "bke_operator"], cwd=source).stdout.splitlines()
     for command in commands:
         installed = next(command.parents[1].glob("lib/python*/site-packages"))
         assert [path for path in data if not (installed / path).exists()] == []

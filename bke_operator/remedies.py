@@ -53,6 +53,12 @@ def command(verb: str, key: Key) -> str:
     return f"`bke-operator {verb} {key.name} -n {key.namespace}`"
 
 
+def share_secrets(cluster: Key) -> str:
+    role, account = names.SECRETS_ROLE, f"{names.SYSTEM_NAMESPACE}:{names.OPERATOR}"
+    grant = f"--clusterrole={role} --serviceaccount={account}"
+    return f"`kubectl create rolebinding {role} -n {cluster.namespace} {grant}`"
+
+
 def skip(rollout: Key, worker: str) -> str:
     return f"`bke-operator rollout skip {rollout.name} -n {rollout.namespace} --worker {worker}`"
 

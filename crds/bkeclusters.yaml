@@ -1399,7 +1399,7 @@ spec:
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker
-                  waits for its turn; RightsGranted while the kubeconfig lacks a right.
+                  waits for its turn; RightsGranted while the operator lacks a right.
                 items:
                   type: object
                   description: One aspect of the object's state.

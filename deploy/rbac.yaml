@@ -10,7 +10,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: bke-operator
+  name: bke-operator-controller
   labels:
     app.kubernetes.io/part-of: bke-operator
 rules:
@@ -53,14 +53,6 @@ rules:
   verbs:
   - create
   - delete
-- apiGroups:
-  - ''
-  resources:
-  - secrets
-  verbs:
-  - get
-  - list
-  - watch
 - apiGroups:
   - ''
   resources:
@@ -140,13 +132,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: bke-operator
+  name: bke-operator-controller
   labels:
     app.kubernetes.io/part-of: bke-operator
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: bke-operator
+  name: bke-operator-controller
 subjects:
 - kind: ServiceAccount
   namespace: bke-system
@@ -176,6 +168,9 @@ rules:
   resources:
   - secrets
   verbs:
+  - get
+  - list
+  - watch
   - create
 - apiGroups:
   - ''
@@ -207,6 +202,22 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: bke-operator-secrets
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: bke-operator-cluster-api
   labels:
     app.kubernetes.io/part-of: bke-operator
@@ -226,3 +237,156 @@ rules:
   - update
   - patch
   - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-view
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-operate
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkerollouts
+  verbs:
+  - create
+  - update
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-admin
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - update
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  - configmaps
+  verbs:
+  - get
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - kubeletconfigs
+  verbs:
+  - get

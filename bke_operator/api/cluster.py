@@ -272,7 +272,7 @@ class ClusterStatus(OpenModel):
     """What Cluster API waits for, if one of its Clusters has the same name."""
     conditions: tuple[Condition, ...] = ()
     """Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker waits for its
-    turn; RightsGranted while the kubeconfig lacks a right."""
+    turn; RightsGranted while the operator lacks a right."""
     observed_generation: int = 0
     """The generation of the spec that this status is about."""
 

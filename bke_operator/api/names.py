@@ -16,6 +16,10 @@ PROOF_NAMESPACE = "bke-proof"  # in a workload cluster, for the Pods that try a 
 KEY_SECRET = "bke-operator-key"
 WEBHOOK_SECRET = "bke-operator-webhook"
 AUTOSCALER_SECRET = "bke-autoscaler-tls"
+SECRETS_ROLE = "bke-operator-secrets"  # bound to the operator in each connected namespace
+VIEW_ROLE = "bke-operator-view"
+OPERATE_ROLE = "bke-operator-operate"
+ADMIN_ROLE = "bke-operator-admin"
 APP_LABEL = "app.kubernetes.io/name"
 PART_OF_LABEL = "app.kubernetes.io/part-of"
 

@@ -122,6 +122,12 @@ def connect(
                 "uses it, revoke it: kubectl -n kube-system delete secret bke-operator-workload",
                 err=True,
             )
+        if not done.is_confined:
+            typer.echo(
+                "warning: this cluster has no ValidatingAdmissionPolicy, so the account may create "
+                "any Secret in kube-system. Connect again once it runs Kubernetes 1.30 or newer.",
+                err=True,
+            )
         if done.obstacles:
             problem = "\n  ".join(("workers cannot join it yet:", *done.obstacles))
             if wait:

@@ -130,6 +130,13 @@ def install(
         typer.echo(f"Installed {image}{mode} at {client.connection.server}.")
         if kept := [name for name, value in asdict(options).items() if value and name not in given]:
             typer.echo(f"Kept as before: {', '.join(map(_flag, kept))}")
+        if await installing.reads_every_secret(client):
+            typer.echo(
+                "warning: an earlier release has let the operator read every Secret. Run `connect` "
+                "again for each cluster, and then: kubectl delete clusterrolebinding,clusterrole "
+                f"{names.OPERATOR}",
+                err=True,
+            )
         if wait:
             await installing.wait_until_serving(client, options, timeout)
             typer.echo("Admission answers. Next: bke-operator connect NAME")
@@ -158,7 +165,8 @@ def uninstall(
     for cluster in left.accounts:
         typer.echo(
             f"The cluster behind {cluster} still has the operator's account. Run there: kubectl "
-            "delete -A serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings "
+            "delete -A serviceaccounts,roles,rolebindings,clusterroles,clusterrolebindings,"
+            "validatingadmissionpolicies,validatingadmissionpolicybindings "
             f"-l {names.PART_OF_LABEL}={names.OPERATOR}"
         )
 

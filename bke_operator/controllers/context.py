@@ -70,7 +70,11 @@ class Context:
         if not self.inventory.clusters.get(cluster):
             problem = f"Waiting for BKECluster {cluster}, which does not exist."
             return ConnectionState(None, "NoCluster", problem)
-        state = self.connections[cluster]
+        state, credentials = self.connections[cluster], self.inventory.credentials
+        if credentials.are_refused(cluster.namespace):
+            state = state.without_secrets(cluster)
+        if state.workload and not credentials.are_known(cluster.namespace):
+            return ConnectionState()  # a login that is not known yet would pass for a new one
         if state.workload and self.inventory.pinned_elsewhere(cluster, state.workload.info.uid):
             problem = (
                 f"Secret {names.kubeconfig_secret(cluster.name)} now leads to another cluster than "

@@ -93,7 +93,7 @@ class _Watches:
         stack.enter_context(inventory.pools.listening(self._pool))
         stack.enter_context(inventory.profiles.listening(self._profile))
         stack.enter_context(inventory.rollouts.listening(self._rollout))
-        stack.enter_context(inventory.credentials.listening(self._secret))
+        stack.enter_context(inventory.credentials.listening(self._secret, self._access))
         cluster_api = inventory.cluster_api
         stack.enter_context(cluster_api.clusters.listening(lambda key, *_: self._machines(key)))
         stack.enter_context(cluster_api.machines.listening(self._machine))
@@ -174,7 +174,12 @@ class _Watches:
             for each in self._reconcilers:
                 each.node_changed(key, cluster)
 
-    def _secret(self, key: Key, old: object, new: object) -> None:
+    def _access(self, namespace: str) -> None:
+        for cluster in self._inventory.clusters.values():
+            if cluster.key.namespace == namespace:
+                self._cluster(cluster.key)
+
+    def _secret(self, key: Key) -> None:
         for node in filter(None, map(self._inventory.nodes.get, self._inventory.by_secret[key])):
             for each in self._reconcilers:
                 each.node_changed(node.key, node.cluster_key)

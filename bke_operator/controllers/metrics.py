@@ -18,6 +18,9 @@ from bke_operator.controllers.operations import STAGED
 _CLUSTER = ("namespace", "cluster")
 _NODE = (*_CLUSTER, "node")
 GAUGES = {
+    "bke_cluster_connected": ("Whether the operator can use the workload cluster.", _CLUSTER),
+    "bke_cluster_token_expiry_timestamp_seconds": ("When its kubeconfig's token ends.", _CLUSTER),
+    "bke_cluster_token_lifetime_seconds": ("For how long that token was issued.", _CLUSTER),
     "bke_nodes": ("BKENodes by state.", (*_CLUSTER, "state")),
     "bke_node_state": ("1 for the state that a BKENode is in.", (*_NODE, "state")),
     "bke_node_up_to_date": ("Whether it has its version, settings and profiles.", _NODE),
@@ -68,6 +71,7 @@ class _Fleet(Collector):
         yield from gauges.values()
 
     def _samples(self, cluster: BKECluster) -> Iterator[Sample]:
+        yield from self._of_connection(cluster)
         for state in State:
             yield "bke_nodes", (state,), cluster.status.workers.get(state, 0)
         for node in self._context.inventory.workers(cluster.key):
@@ -87,6 +91,16 @@ class _Fleet(Collector):
                 yield "bke_rollouts", (purpose, phase), counts[purpose, phase]
         for labels in {(line.wants[0].purpose, wait.reason) for line, wait in ledger.waits.items()}:
             yield "bke_rollout_waiting", labels, 1
+
+    def _of_connection(self, cluster: BKECluster) -> Iterator[Sample]:
+        state = self._context.connection(cluster.key)
+        if state.workload or state.problem:
+            yield "bke_cluster_connected", (), bool(state.workload)
+        kubeconfig = self._context.connections.kubeconfig(cluster.key)
+        if kubeconfig and (validity := kubeconfig.validity):
+            issued, expiry = validity
+            yield "bke_cluster_token_expiry_timestamp_seconds", (), expiry
+            yield "bke_cluster_token_lifetime_seconds", (), expiry - issued
 
 
 def _of_node(node: BKENode) -> Iterator[Sample]:

@@ -66,6 +66,7 @@ class Cache(Generic[T]):
         self._waiters: dict[Key, set[asyncio.Event]] = {}
         self.listeners: list[Listener[T]] = []
         self.synced = asyncio.Event()
+        self.on_access: Callable[[bool], None] = lambda _: None  # after each list, and each 403
         self._refreshing = Shared(lambda _: self._refresh())
 
     def get(self, key: Key) -> T | None:
@@ -146,11 +147,14 @@ class Cache(Generic[T]):
                     await self._list()
                     listed = True
                     self.synced.set()
+                    self.on_access(True)
                 await self._watch()
                 failures = 0
             except ApiError as error:
                 failures += 1
-                listed = listed and error.status not in (410, 504)  # too old, or too new
+                listed = listed and error.status not in (403, 410, 504)  # refused, old or new
+                if error.status == 403:
+                    self.on_access(False)
                 level = logging.WARNING if failures == 2 else logging.DEBUG
                 log.log(level, "cannot watch %s: %s", self._resource.plural, error)
                 await asyncio.sleep(backoff(failures, 0.1, 3))

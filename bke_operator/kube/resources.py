@@ -79,6 +79,12 @@ MUTATING_WEBHOOKS = Resource(
 VALIDATING_WEBHOOKS = Resource(
     _ADMISSION, "ValidatingWebhookConfiguration", "validatingwebhookconfigurations"
 )
+ADMISSION_POLICIES = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicy", "validatingadmissionpolicies"
+)
+ADMISSION_POLICY_BINDINGS = Resource(
+    _ADMISSION, "ValidatingAdmissionPolicyBinding", "validatingadmissionpolicybindings"
+)
 CLUSTER_ROLES = Resource(_RBAC, "ClusterRole", "clusterroles")
 CLUSTER_ROLE_BINDINGS = Resource(_RBAC, "ClusterRoleBinding", "clusterrolebindings")
 ROLES = Resource(_RBAC, "Role", "roles")

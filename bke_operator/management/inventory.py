@@ -3,7 +3,6 @@
 import asyncio
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import Any
 
@@ -23,21 +22,11 @@ from bke_operator.kube.resources import (
     BKE_POOLS,
     BKE_PROFILES,
     BKE_ROLLOUTS,
-    SECRETS,
 )
 from bke_operator.management.cluster_api import ClusterApi
-from bke_operator.management.secrets import text_of
+from bke_operator.management.credentials import Credentials
 
-_LOGIN_KEYS = ("password", "ssh-privatekey", "passphrase", "sudo-password")
 _REPEATED = ("conditions", "history")  # alike on the workers that have changed in the same second
-
-
-@dataclass(frozen=True)
-class SecretStamp:
-    """Changes with a Secret's credentials, and with nothing else."""
-
-    login: str
-    version: str = field(compare=False, repr=False)
 
 
 class Inventory:
@@ -47,10 +36,7 @@ class Inventory:
         self.pools = Cache(client, BKE_POOLS, _pool)
         self.profiles = Cache(client, BKE_PROFILES, BKEHostProfile.model_validate)
         self.rollouts = Cache(client, BKE_ROLLOUTS, _rollout)
-        # Only to learn that one has changed: a Secret's content is read when it is needed.
-        self.credentials = Cache(
-            client, SECRETS, _stamp, labelSelector=f"{names.CREDENTIALS_LABEL}=true"
-        )
+        self.credentials = Credentials(client, (self.clusters, self.pools))
         self.cluster_api = ClusterApi(client)  # it runs by itself, and may find nothing to watch
         self.by_cluster = self.nodes.index(lambda node: [node.cluster_key])
         self.by_ip = self.nodes.index(lambda node: [node.spec.ip])
@@ -73,7 +59,6 @@ class Inventory:
             self.pools,
             self.profiles,
             self.rollouts,
-            self.credentials,
         ]
 
     def workers(self, cluster: Key) -> list[BKENode]:
@@ -115,9 +100,10 @@ class Inventory:
     async def synced(self) -> None:
         for cache in self._caches:
             await cache.synced.wait()
+        await self.credentials.synced()
 
     async def run(self) -> None:
-        await asyncio.gather(*(cache.run() for cache in self._caches))
+        await asyncio.gather(self.credentials.run(), *(cache.run() for cache in self._caches))
 
 
 def in_force(profiles: Iterable[BKEHostProfile]) -> tuple[BKEHostProfile, ...]:
@@ -189,10 +175,3 @@ def _rollout(obj: Object) -> BKERollout:
     rollout = BKERollout.model_validate(obj)
     _ = rollout.record
     return rollout
-
-
-def _stamp(secret: Object) -> SecretStamp:
-    """A status shows a digest of the digest. The UID keeps its readers from testing guesses."""
-    metadata, values = secret["metadata"], text_of(secret)
-    login = names.digest(metadata["uid"], [values.get(key) for key in _LOGIN_KEYS])
-    return SecretStamp(login, metadata["resourceVersion"])

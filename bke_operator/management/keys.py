@@ -13,7 +13,7 @@ from bke_operator.api.base import Key, Object
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.kube.cache import Cache
-from bke_operator.kube.client import Client, Conflict
+from bke_operator.kube.client import ApiError, Client, Conflict
 from bke_operator.kube.resources import SECRETS
 from bke_operator.management.secrets import decoded, encoded
 from bke_operator.sealing import Keyring, SealError
@@ -83,7 +83,13 @@ class KeyStore:
         found = "is in BKE's OFMK format, which is read only"
         if not self.migrate:
             raise SealError(f"{found} while the operator runs with --migrate-bke-passwords")
-        secret = await self._client.get(SECRETS, BKE_KEY_SECRET)
+        try:
+            secret = await self._client.get(SECRETS, BKE_KEY_SECRET)
+        except ApiError as error:
+            if error.status != 403:
+                raise
+            right = f"while the operator may read Secret {BKE_KEY_SECRET}"
+            raise SealError(f"{found} {right}; install with --migrate-bke-passwords") from None
         try:
             key = base64.b64decode(decoded(secret or {})["encryption-key"])
         except (KeyError, ValueError):

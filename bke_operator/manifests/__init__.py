@@ -41,7 +41,8 @@ def companions(options: Options) -> list[Object]:
 
 def _foundation(options: Options, webhook_url: str) -> list[Object]:
     """The webhooks come before the CRDs, so that no BKENode is ever stored without admission."""
-    objects = [pods.namespace(options), *operator_rbac(), *webhooks(webhook_url), *crds()]
+    rights = operator_rbac(options.migrate_bke_passwords)
+    objects = [pods.namespace(options), *rights, *webhooks(webhook_url), *crds()]
     if options.test_mode:
         objects += [*simulator_rbac(), *map(labelled, kwok_crds())]
     return objects

@@ -9,6 +9,25 @@ groups:
           summary: No replica reconciles, so no worker joins or leaves.
           description: See `kubectl -n bke-system get pods,leases`.
 
+      - alert: BkeClusterLost
+        expr: max by (namespace, cluster) (bke_cluster_connected) == 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "The operator cannot use {{ $labels.cluster }}, so no worker is repaired there."
+          description: The BKECluster's condition WorkersCanJoin has the cause and the remedy.
+
+      - alert: BkeClusterTokenExpiring
+        # A token is renewed at half of its life, so one in its last quarter has missed that.
+        expr: >-
+          max by (namespace, cluster) (bke_cluster_token_expiry_timestamp_seconds) - time()
+          < clamp_max(max by (namespace, cluster) (bke_cluster_token_lifetime_seconds) / 4, 21 * 86400)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The token for {{ $labels.cluster }} has not been renewed, and is running out."
+          description: Run `bke-operator connect {{ $labels.cluster }} -n {{ $labels.namespace }}` again.
+
       - alert: BkeNodesFailed
         expr: max by (namespace, cluster, state) (bke_nodes{state=~".+Failed"}) > 0
         for: 10m

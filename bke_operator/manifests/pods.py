@@ -14,7 +14,7 @@ PRE_STOP_SECONDS = 5  # keep answering until the API server has heard that a Pod
 _USER_ID = 65532  # as in the Dockerfile
 _BUNDLE_PATH = "/bundle"
 _CACHE_PATH = "/cache"
-_WEBHOOK_PORT, _HEALTH_PORT, AUTOSCALE_PORT = 9443, 8080, 8086
+WEBHOOK_PORT, HEALTH_PORT, AUTOSCALE_PORT = 9443, 8080, 8086
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ def operator_objects(options: Options) -> list[Object]:
     selector = {names.APP_LABEL: names.OPERATOR}
     ports = [
         {"name": "webhook", "port": 443, "targetPort": "webhook"},
-        {"name": "metrics", "port": _HEALTH_PORT, "targetPort": "metrics"},
+        {"name": "metrics", "port": HEALTH_PORT, "targetPort": "metrics"},
     ]
     if options.autoscale:
         ports.append({"name": "autoscaler", "port": AUTOSCALE_PORT})
@@ -108,8 +108,8 @@ def _operator(options: Options) -> Object:
         "args": args,
         "env": _proxy_variables(options),
         "ports": [
-            {"name": "webhook", "containerPort": _WEBHOOK_PORT},
-            {"name": "metrics", "containerPort": _HEALTH_PORT},
+            {"name": "webhook", "containerPort": WEBHOOK_PORT},
+            {"name": "metrics", "containerPort": HEALTH_PORT},
         ],
         "startupProbe": _probe("/healthz", period=1, failures=300),
         "livenessProbe": _probe("/healthz", period=10, failures=6),

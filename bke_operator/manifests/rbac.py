@@ -1,4 +1,4 @@
-"""Who may do what: the operator, the simulator, and the operator in a workload cluster."""
+"""Who may do what: people, the operator, the simulator, and the operator in a workload cluster."""
 
 from collections.abc import Iterable
 
@@ -6,6 +6,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.kinds import KINDS
 from bke_operator.kube import resources, servers
+from bke_operator.management.keys import BKE_KEY_SECRET
 from bke_operator.manifests.crds import OF_CLUSTER_API
 from bke_operator.manifests.objects import manifest
 from bke_operator.workload import certificates, cluster_info, kubeconfig, tokens
@@ -16,10 +17,11 @@ _CERTIFICATES = "certificates.k8s.io"
 _RBAC = "rbac.authorization.k8s.io"
 
 WORKLOAD_ACCOUNT = kubeconfig.ACCOUNT
+_OPERATOR = Key(names.SYSTEM_NAMESPACE, names.OPERATOR)
 
 
-def operator_rbac() -> list[Object]:
-    account = Key(names.SYSTEM_NAMESPACE, names.OPERATOR)
+def operator_rbac(migrate_bke_passwords: bool = False) -> list[Object]:
+    """Return the operator's account and rights, and the roles that others are to bind."""
     ours = [kind.resource for kind in KINDS if kind.reconcilers]
     plurals = [each.plural for each in ours]
     crds = [each.crd_name for each in (*ours, resources.CLUSTERS, resources.MACHINES)]
@@ -28,7 +30,6 @@ def operator_rbac() -> list[Object]:
         _rule(names.GROUP, " ".join(f"{plural}/status" for plural in plurals), "patch"),
         _rule(names.GROUP, resources.BKE_NODES.plural, "create delete"),  # a pool's
         _rule(names.GROUP, resources.BKE_ROLLOUTS.plural, "create delete"),
-        _rule("", "secrets", _READ),  # credentials and kubeconfigs; RBAC cannot select by label
         _rule("", "configmaps namespaces", "get"),
         _rule(names.GROUP, "kubeletconfigs", "get"),  # BKE's
         _rule(_CLUSTER_API, "clusters", _READ),
@@ -44,17 +45,61 @@ def operator_rbac() -> list[Object]:
             [names.OPERATOR],
         ),
     ]
+    if migrate_bke_passwords:  # not by a Role, since BKE's namespace may be gone
+        everywhere.append(_rule("", "secrets", "get", [BKE_KEY_SECRET.name]))
     at_home = [
         _rule("coordination.k8s.io", "leases", f"{_READ} create update delete"),
-        _rule("", "secrets", "create"),  # RBAC cannot limit a create by name
+        _rule("", "secrets", f"{_READ} create"),  # RBAC cannot limit a create by name
         _rule("", "secrets", "update patch", [names.KEY_SECRET, names.WEBHOOK_SECRET]),
     ]
     return [
-        _account(account),
-        *_grant(account, everywhere),
-        *_grant(account, at_home, names.SYSTEM_NAMESPACE),
+        _account(_OPERATOR),
+        *_grant(_OPERATOR, everywhere, suffix="-controller"),  # see `earlier_rbac` for the name
+        *_grant(_OPERATOR, at_home, names.SYSTEM_NAMESPACE),
+        manifest(resources.CLUSTER_ROLES, names.SECRETS_ROLE, rules=[_READ_SECRETS]),
         _for_cluster_api(),
+        *_for_people(),
     ]
+
+
+def secrets_binding(namespace: str) -> Object:
+    """Let the operator read the kubeconfigs and credentials of one namespace."""
+    binding = _binding(names.SECRETS_ROLE, names.SECRETS_ROLE, _subject(_OPERATOR), namespace)
+    binding["roleRef"]["kind"] = resources.CLUSTER_ROLES.kind
+    return binding
+
+
+def earlier_rbac() -> list[Object]:
+    """Return the role and binding by which releases before 1.0 read every Secret.
+
+    No installation has objects of these names any more. So an upgrade leaves them in place, and
+    the operator goes on working until an admin has connected each namespace and deletes them.
+    """
+    return _grant(_OPERATOR, [_READ_SECRETS])
+
+
+def _for_people() -> list[Object]:
+    """Make three roles, each of which includes the one before. They are to be bound by namespace.
+
+    Only the first is part of one of Kubernetes' own, since the others reach the hosts.
+    """
+    plurals = " ".join(kind.resource.plural for kind in KINDS)
+    scale = f"{resources.BKE_POOLS.plural}/scale"
+    view = [_rule(names.GROUP, plurals, _READ), _rule(names.GROUP, scale, "get")]
+    view.append(_rule("", "events", _READ))
+    operate = [*view, _rule(names.GROUP, resources.BKE_ROLLOUTS.plural, "create update patch")]
+    admin = [
+        *view,
+        _rule(names.GROUP, plurals, "create update patch delete deletecollection"),
+        _rule(names.GROUP, scale, "update patch"),
+        # `check`, `plan` and `diagnose` read what the specs refer to, as the operator does.
+        _rule("", "secrets configmaps", "get"),
+        _rule(names.GROUP, "kubeletconfigs", "get"),
+    ]
+    rules = {names.VIEW_ROLE: view, names.OPERATE_ROLE: operate, names.ADMIN_ROLE: admin}
+    roles = [manifest(resources.CLUSTER_ROLES, name, rules=own) for name, own in rules.items()]
+    roles[0]["metadata"]["labels"][f"{_RBAC}/aggregate-to-view"] = "true"
+    return roles
 
 
 def _for_cluster_api() -> Object:
@@ -150,7 +195,7 @@ def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[
         {"nonResourceURLs": ["/"], "verbs": ["get"]},  # Cluster API's probe, with this kubeconfig
         _rule(_RBAC, "clusterrolebindings", "get", named("", cluster_info.BINDING_KEYS)),
     ]
-    secrets = _rule("", "secrets", "create delete")
+    secrets = _rule("", "secrets", "create delete")  # `token_policy` says which
     objects = [
         _account(WORKLOAD_ACCOUNT),
         *_grant(WORKLOAD_ACCOUNT, everywhere),
@@ -211,9 +256,8 @@ def renewal_rbac() -> list[Object]:
 
 def kubeconfig_rbac(secret: Key) -> list[Object]:
     """In the management cluster: the operator may store that token, in this one Secret."""
-    account = Key(names.SYSTEM_NAMESPACE, names.OPERATOR)
     rule = _rule("", "secrets", "patch", [secret.name])
-    return _grant(account, [rule], secret.namespace, f"-{secret.name}")
+    return _grant(_OPERATOR, [rule], secret.namespace, f"-{secret.name}")
 
 
 def _rule(group: str, plurals: str, verbs: str, only: list[str] | None = None) -> Object:
@@ -221,6 +265,7 @@ def _rule(group: str, plurals: str, verbs: str, only: list[str] | None = None) -
     return {"apiGroups": [group], "resources": plurals.split(), **named, "verbs": verbs.split()}
 
 
+_READ_SECRETS = _rule("", "secrets", _READ)  # RBAC cannot select by label
 _API_SERVERS = _rule("discovery.k8s.io", "endpointslices", "get", [servers.SLICE.name])
 
 

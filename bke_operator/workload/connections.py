@@ -9,6 +9,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
+from bke_operator import remedies
 from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error
@@ -35,6 +36,20 @@ class ConnectionState:
     workload: Workload | None = None
     reason: str = ""
     problem: str = ""
+    missing_right: str = ""  # in the management cluster, with its remedy
+
+    def without_secrets(self, cluster: Key) -> "ConnectionState":
+        """Add that the operator may not read the Secrets beside this BKECluster.
+
+        A connection that stands is kept: an API server that is starting refuses for a moment too.
+        """
+        problem = (
+            f"The operator may not read the Secrets in namespace {cluster.namespace}. Run "
+            f"{remedies.command('connect', cluster)}, or {remedies.share_secrets(cluster)}."
+        )
+        if self.workload:
+            return replace(self, missing_right=problem)
+        return ConnectionState(None, "MissingRights", problem, problem)
 
 
 class Connections:
@@ -49,11 +64,16 @@ class Connections:
         self._client, self._tasks, self._dial = client, tasks, dial
         self._states: dict[Key, ConnectionState] = {}
         self._keepers: dict[Key, asyncio.Task[None]] = {}
+        self._kubeconfigs: dict[Key, Callable[[], Kubeconfig]] = {}
         self.on_state: list[Callable[[Key], None]] = []
         self.on_node: list[Callable[[Key, Node], None]] = []
 
     def __getitem__(self, cluster: Key) -> ConnectionState:
         return self._states.get(cluster) or ConnectionState()
+
+    def kubeconfig(self, cluster: Key) -> Kubeconfig | None:
+        current = self._kubeconfigs.get(cluster)
+        return current() if current else None
 
     def open(self, cluster: Key) -> None:
         if cluster not in self._keepers:
@@ -63,6 +83,7 @@ class Connections:
         if keeper := self._keepers.pop(cluster, None):
             keeper.cancel()
         self._states.pop(cluster, None)
+        self._kubeconfigs.pop(cluster, None)
 
     async def _keep(self, cluster: Key) -> None:
         """Follow the kubeconfig Secret, and connect anew whenever more than its token changes."""
@@ -73,6 +94,7 @@ class Connections:
         def current() -> Kubeconfig:
             return secrets.get(key) or Kubeconfig(key)
 
+        self._kubeconfigs[cluster] = current
         async with asyncio.TaskGroup() as group:
             group.create_task(secrets.run())
             await secrets.synced.wait()

@@ -51,6 +51,14 @@ class Kubeconfig:
             return dict(json.loads(base64.urlsafe_b64decode(self.token.split(".")[1] + "==")))
         return {}
 
+    @property
+    def validity(self) -> tuple[int, int] | None:
+        """When the token was issued and when it expires, if it says so."""
+        issued, expiry = self.payload.get("iat"), self.payload.get("exp")
+        if isinstance(issued, int) and isinstance(expiry, int) and 0 <= issued <= expiry < 2**63:
+            return issued, expiry
+        return None
+
     def with_token(self, token: str) -> bytes:
         return self.text.replace(self.token.encode(), token.encode()) if self.token else self.text
 

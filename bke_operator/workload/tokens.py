@@ -12,6 +12,7 @@ from bke_operator.kube.client import Client
 from bke_operator.kube.resources import SECRETS, SERVICE_ACCOUNTS
 
 LIFETIME = timedelta(minutes=10)
+SECRET_TYPE, SECRET_PREFIX = "bootstrap.kubernetes.io/token", "bootstrap-token-"
 BOOTSTRAP_ACCOUNT = Key("kube-system", "bke-operator-bootstrap")
 PROXY_ACCOUNT = Key("kube-system", "bke-operator-kube-proxy")
 _PROXY_LIFETIME = timedelta(days=36500)  # it ends when its worker is removed
@@ -28,7 +29,7 @@ class Tokens:
     def __init__(self, client: Client, owner: str) -> None:
         self._client, self._owner = client, owner
         self._id = "".join(_ALPHABET[int(owner, 16) // 36**place % 36] for place in range(6))
-        self._key = Key("kube-system", f"bootstrap-token-{self._id}")
+        self._key = Key("kube-system", SECRET_PREFIX + self._id)
         self._proxy_key = Key("kube-system", f"{PROXY_ACCOUNT.name}-{owner}")
         self._issued = False
 
@@ -74,7 +75,7 @@ class Tokens:
         return {
             "apiVersion": "v1",
             "kind": "Secret",
-            "type": "bootstrap.kubernetes.io/token",
+            "type": SECRET_TYPE,
             "metadata": {**self._key._asdict(), "labels": {names.OWNER_LABEL: self._owner}},
             "stringData": {
                 "description": f"Made by {names.OPERATOR} for one join.",

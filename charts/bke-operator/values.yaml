@@ -57,3 +57,60 @@ monitoring:
   dashboard: false
   # More labels for these, such as the `release` that your Prometheus selects.
   labels: {}
+
+# The requests and limits of each of the operator's replicas.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 1Gi
+
+# The labels of the nodes on which the replicas may run.
+nodeSelector: {}
+
+# Their tolerations. A cluster without workers needs these two.
+tolerations:
+- key: node-role.kubernetes.io/control-plane
+  operator: Exists
+  effect: NoSchedule
+- key: node-role.kubernetes.io/master
+  operator: Exists
+  effect: NoSchedule
+
+# Their affinity. Keep them off fake Nodes, where nothing runs.
+affinity:
+  nodeAffinity:
+    requiredDuringSchedulingIgnoredDuringExecution:
+      nodeSelectorTerms:
+      - matchExpressions:
+        - key: type
+          operator: NotIn
+          values:
+          - kwok
+  podAntiAffinity:
+    preferredDuringSchedulingIgnoredDuringExecution:
+    - weight: 100
+      podAffinityTerm:
+        topologyKey: kubernetes.io/hostname
+        labelSelector:
+          matchLabels:
+            app.kubernetes.io/name: bke-operator
+
+# How to spread them, for example over zones.
+topologySpreadConstraints: []
+
+# Their PriorityClass.
+priorityClassName: system-cluster-critical
+
+networkPolicy:
+  # Install a NetworkPolicy for the operator's Pods.
+  enabled: false
+  # The peers that may ask for admission: the API servers. Empty admits all.
+  webhookFrom: []
+  # The peers that may read /metrics. Empty admits all.
+  metricsFrom: []
+  # The peers that may reach the port for cluster-autoscaler. Empty admits all.
+  autoscalerFrom: [{"podSelector": {"matchLabels": {"app.kubernetes.io/name": "bke-autoscaler"}}}]
+  # The egress rules. The default allows all, as hosts may be anywhere.
+  egress: [{}]

@@ -3,6 +3,7 @@
 import pytest
 
 from bke_operator.api import names
+from bke_operator.manifests.rbac import secrets_binding
 from tests.support import until
 from tests.support.probing import Spy, kubelet_pid, snapshot
 from tests.support.workers import Fleet, tokens
@@ -93,7 +94,7 @@ def test_a_restore_into_an_empty_cluster_changes_nothing_on_any_host(lab, fleet)
     empty = lab.second_cluster()
     lab.restart_operator(cluster=empty)
     empty.kubectl("create", "namespace", fleet.name)
-    empty.apply(*secrets)
+    empty.apply(*secrets, secrets_binding(fleet.name))
     empty.apply(*objects)
 
     restored = Fleet(empty, fleet.name, lab)

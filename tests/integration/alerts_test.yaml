@@ -124,3 +124,30 @@ tests:
       - expr: count(ALERTS{alertname="BkeQueueBacklog", alertstate="firing"})
         eval_time: 20m
         exp_samples: [{labels: "{}", value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'bke_cluster_connected{cluster="lost"}', values: 0x20}
+      - {series: 'bke_cluster_connected{cluster="back"}', values: 0x5 1x15}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="BkeClusterLost", alertstate="firing"}) or vector(0)
+        eval_time: 8m
+        exp_samples: [{labels: "{}", value: 0}]
+      - expr: count(ALERTS{alertname="BkeClusterLost", alertstate="firing"})
+        eval_time: 16m
+        exp_samples: [{labels: "{}", value: 1}]
+  - interval: 1m
+    input_series:
+      - {series: 'bke_cluster_token_expiry_timestamp_seconds{cluster="stale"}', values: 3600x60}
+      - {series: 'bke_cluster_token_lifetime_seconds{cluster="stale"}', values: 3600x60}
+      - {series: 'bke_cluster_token_expiry_timestamp_seconds{cluster="renewed"}', values: 3600x30 5400x30}
+      - {series: 'bke_cluster_token_lifetime_seconds{cluster="renewed"}', values: 3600x60}
+      # Another's token for a year, with 30 days left.
+      - {series: 'bke_cluster_token_expiry_timestamp_seconds{cluster="long"}', values: 2592000x60}
+      - {series: 'bke_cluster_token_lifetime_seconds{cluster="long"}', values: 31536000x60}
+    promql_expr_test:
+      - expr: count(ALERTS{alertname="BkeClusterTokenExpiring", alertstate="firing"}) or vector(0)
+        eval_time: 44m
+        exp_samples: [{labels: "{}", value: 0}]
+      - expr: count(ALERTS{alertname="BkeClusterTokenExpiring", alertstate="firing"})
+        eval_time: 56m
+        exp_samples: [{labels: "{}", value: 1}]

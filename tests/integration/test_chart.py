@@ -62,6 +62,37 @@ def test_values_that_cannot_work_are_refused(values, options, said):
     assert refused.returncode and said in refused.stderr
 
 
+def test_resources_and_placement_are_the_users_to_choose():
+    placement = {
+        "nodeSelector": {"infra": "true"},
+        "tolerations": [{"key": "infra", "operator": "Exists"}],
+        "topologySpreadConstraints": [{"topologyKey": "zone", "maxSkew": 1}],
+        "priorityClassName": "platform",
+    }
+    rendered = template(placement | {"resources": {"limits": {"memory": "4Gi"}}}).stdout
+    [made] = (o for o in yaml.safe_load_all(rendered) if o and o["kind"] == "Deployment")
+    pod = made["spec"]["template"]["spec"]
+    assert pod.items() >= placement.items() and "kwok" in json.dumps(pod["affinity"])
+    assert pod["containers"][0]["resources"] == {
+        "requests": {"cpu": "100m", "memory": "128Mi"},
+        "limits": {"memory": "4Gi"},
+    }
+
+
+def test_the_network_policy_opens_each_port_to_its_own_peers(fake):
+    servers = [{"ipBlock": {"cidr": "192.0.2.0/28"}}]
+    wanted = {"networkPolicy": {"enabled": True, "webhookFrom": servers}}
+    rendered = template(wanted, "--show-only=templates/network-policy.yaml").stdout
+    stored = fake.kubectl("create", "--dry-run=server", "-ojson", "-f-", stdin=rendered).stdout
+    spec = json.loads(stored)["spec"]
+    assert {rule["ports"][0]["port"]: rule.get("from") for rule in spec["ingress"]} == {
+        9443: servers,
+        8080: None,
+        8086: [{"podSelector": {"matchLabels": {"app.kubernetes.io/name": "bke-autoscaler"}}}],
+    }
+    assert spec["egress"] == [{}]
+
+
 def test_monitoring_is_installed_on_request_with_the_labels_that_prometheus_selects():
     wanted = {"podMonitor": True, "alerts": True, "dashboard": True, "labels": {"release": "p"}}
     only = "--show-only=templates/monitoring.yaml"

@@ -6,12 +6,16 @@ import pytest
 import yaml
 
 from bke_operator.api import names
+from bke_operator.api.base import Key
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.login import from_secret
-from bke_operator.workload.cluster_info import read_cluster_info
+from bke_operator.kube.resources import SECRETS
+from bke_operator.workload.cluster_info import DIRECT_BINDING, read_cluster_info
 from bke_operator.workload.kubeconfig import Kubeconfig
+from bke_operator.workload.tokens import SECRET_TYPE, Tokens
 from tests.support import until
 from tests.support.invoking import invoke
+from tests.support.workers import tokens
 
 CONFIGURATIONS = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
 
@@ -75,6 +79,44 @@ def test_the_account_reads_no_secret_and_creates_nodes_only_on_request(lab, work
 
     connect(lab, "far", "--workload-kubeconfig", workload.kubeconfig, "--fake-nodes")
     until(lambda: may("create nodes"))
+
+
+async def test_the_account_makes_and_revokes_its_own_tokens_and_no_other_secret(lab, workload):
+    def secret(name, kind="Opaque", **fields):
+        metadata = {"name": name, "namespace": "kube-system", "labels": {names.OWNER_LABEL: "1"}}
+        metadata["annotations"] = {"kubernetes.io/service-account.name": "default"}
+        return {"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": kind, **fields}
+
+    connect(lab, "far", "--workload-kubeconfig", workload.kubeconfig, "--join-method=Direct")
+    theirs = secret("bootstrap-token-theirs", SECRET_TYPE)
+    del theirs["metadata"]["labels"]
+    workload.create(theirs, secret("cloud-login"))
+    user = "--as=system:serviceaccount:kube-system:bke-operator-workload"
+    trial = ("create", "secret", "generic", "x", "-n=kube-system", "--dry-run=server", user)
+    until(lambda: "denied request" in workload.kubectl(*trial, check=False).stderr)
+    of_an_account = "kubernetes.io/service-account-token"
+    async with Client(from_secret(kubeconfig(lab, "far"))) as client:
+        for refused in (
+            secret("other", of_an_account),
+            secret("bootstrap-token-abcdef", of_an_account),
+            secret("bootstrap-token-abcdef", stringData={"key": "value"}),
+            secret("other"),
+        ):
+            with pytest.raises(ApiError, match="only bootstrap tokens"):
+                await client.create(refused)
+        for name in ("bootstrap-token-theirs", "cloud-login"):
+            with pytest.raises(ApiError, match="denied request"):
+                await client.delete(SECRETS, Key("kube-system", name))
+
+        own = Tokens(client, names.digest("a worker"))
+        await own.issue()
+        await own.issue_direct()
+        await own.revoke()
+        await own.revoke_kube_proxy()
+    workload.kubectl("delete", "secret", "-n=kube-system", "bootstrap-token-theirs", "cloud-login")
+    assert not tokens(workload)
+    lab.kubectl("patch", "bc", "far", "-n=far", "--type=merge", '-p={"spec":{"joinMethod":null}}')
+    workload.kubectl("delete", "rolebinding", "-n=kube-system", DIRECT_BINDING.name)
 
 
 def test_connecting_again_changes_only_the_token_and_starts_no_upgrade(lab):

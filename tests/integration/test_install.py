@@ -11,15 +11,20 @@ from bke_operator.api import names
 from bke_operator.manifests import Options
 from bke_operator.manifests.crds import crds
 from bke_operator.manifests.kwok_crds import stage_crd
+from bke_operator.manifests.rbac import earlier_rbac
 from bke_operator.manifests.webhooks import webhooks
-from tests.support import OPERATOR_USER, until
+from tests.support import OPERATOR_USER, released, until
+from tests.support.helm import helm
 from tests.support.invoking import invoke
 
 ROOT = Path(__file__).parents[2]
 SYSTEM = names.SYSTEM_NAMESPACE
 OURS = f"--selector={names.PART_OF_LABEL}={names.OPERATOR}"
 CONFIGURATIONS = "mutatingwebhookconfigurations,validatingwebhookconfigurations"
-KINDS = f"crd,{CONFIGURATIONS},clusterrole,clusterrolebinding,role,rolebinding,sa,svc,deploy,pdb"
+KINDS = (
+    f"crd,{CONFIGURATIONS},clusterrole,clusterrolebinding,role,rolebinding,sa,svc,deploy,pdb,"
+    "validatingadmissionpolicies,validatingadmissionpolicybindings"
+)
 
 
 @pytest.fixture(scope="module")
@@ -191,6 +196,8 @@ def test_a_bundle_on_the_nodes_is_mounted_read_only_and_its_pods_are_let_in(lab)
     [
         "create pods -A",
         "get nodes",
+        "list secrets -A",
+        "get secrets -n kube-system",
         "delete bkeclusters -A",
         "create secrets -n kube-system",
         f"update secrets/other -n {SYSTEM}",
@@ -200,12 +207,44 @@ def test_a_bundle_on_the_nodes_is_mounted_read_only_and_its_pods_are_let_in(lab)
     ],
 )
 def test_the_operator_may_not(empty, action):
-    if not empty.get("clusterrolebinding", names.OPERATOR):
+    if not empty.get("clusterrolebinding", f"{names.OPERATOR}-controller"):
         install(empty)
 
     answer = empty.kubectl("auth", "can-i", *action.split(), f"--as={OPERATOR_USER}", check=False)
 
     assert answer.stdout.strip() == "no"
+
+
+@pytest.mark.parametrize("tool", ["install", "kustomize", "helm"])
+def test_an_upgrade_keeps_the_right_to_all_secrets_until_an_admin_takes_it(lab, tool, tmp_path):
+    def reads_all():
+        asked = ("auth", "can-i", "list", "secrets", "-A", f"--as={OPERATOR_USER}")
+        return lab.kubectl(*asked, check=False).stdout.strip() == "yes"
+
+    def upgrade():
+        if tool == "kustomize":
+            return lab.kubectl("apply", "-k", ROOT / "deploy")
+        return install(lab) if tool == "install" else lab.run(*helm("upgrade", "--reuse-values"))
+
+    source = released.checkout(released.THIRD, tmp_path)
+    invoke(lab, "uninstall")
+    if tool == "helm":
+        chart = source / "charts" / names.OPERATOR
+        lab.run(*helm("install", "--create-namespace", chart=chart))
+    else:
+        lab.kubectl("apply", "-k", source / "deploy")
+
+    done = upgrade()
+
+    assert reads_all()
+    remedy = f"kubectl delete clusterrolebinding,clusterrole {names.OPERATOR}"
+    assert tool == "kustomize" or remedy in done.stdout + done.stderr
+    assert container(lab)["resources"]["limits"] == {"memory": "1Gi"}
+    lab.run(*remedy.split())
+    done = upgrade()
+    assert not reads_all() and remedy not in done.stdout + done.stderr
+    if tool == "helm":
+        lab.run(*helm("uninstall"))
 
 
 def test_bkes_own_crds_are_taken_over_only_on_request_and_once_its_webhooks_are_gone(lab):
@@ -255,6 +294,7 @@ def test_uninstall_leaves_only_the_key_and_purge_takes_that_too(lab):
     lab.kubectl("delete", CONFIGURATIONS, "--all")
     until(lambda: invoke(lab, "connect", "prod", "--no-wait", check=False).returncode == 0)
     install(lab, "--test-mode")
+    lab.apply(*earlier_rbac())
     lab.kubectl("create", "secret", "generic", names.KEY_SECRET, "-n", SYSTEM)
 
     assert f"Kept Secret {SYSTEM}/{names.KEY_SECRET}" in invoke(lab, "uninstall").stdout

@@ -16,6 +16,7 @@ from bke_operator.cli.rotate_key import rotate_key
 from bke_operator.kube.resources import BKE_NODES, MUTATING_WEBHOOKS, SECRETS
 from bke_operator.management.keys import BKE_KEY_SECRET, KEY_SECRET, key_secret
 from bke_operator.manifests.crds import crds
+from bke_operator.manifests.rbac import operator_rbac
 from tests.support import OPERATOR_USER, until
 from tests.support.admitting import LAST_APPLIED, Api, as_bke_stores, changed
 from tests.support.workers import Fleet
@@ -96,6 +97,11 @@ def test_what_bke_stored_is_kept_and_its_passwords_need_the_flag_and_bkes_key(la
     assert api.sealed(WORKER) == OFMK
 
     lab.restart_operator(args=["--migrate-bke-passwords"])
+
+    assert "while the operator may read Secret" in api.denial(incoming)
+    rights = operator_rbac(migrate_bke_passwords=True)
+    lab.cluster.submit("apply", "--server-side", objects=rights)
+    lab.restart_operator()  # as `install` does both
 
     assert api.opened(api.try_out(incoming)) == "from BKE"
     for stored in (WORKER, UNENCRYPTED):

@@ -6,7 +6,7 @@ from bke_operator.api import names
 from bke_operator.workload.kubeconfig import Kubeconfig
 from tests.support import OPERATOR_USER, until
 from tests.support.invoking import invoke
-from tests.support.workers import Fleet
+from tests.support.workers import Fleet, gauge
 
 
 @pytest.fixture
@@ -35,6 +35,8 @@ def test_it_is_renewed_at_half_of_its_life_and_cancels_no_work(fleet):
     payload = stored(fleet).payload
     assert payload["exp"] - payload["iat"] == 9000
     assert fleet.status("a")["startedAt"] == began
+    until(lambda: gauge(fleet, "bke_cluster_token_expiry_timestamp_seconds") == payload["exp"])
+    assert gauge(fleet, "bke_cluster_token_lifetime_seconds") == 9000
     fleet.annotate("a", f"{names.LINGER_IN}-")
     fleet.reach("a", "Ready")
     fleet.delete("a")

@@ -232,6 +232,7 @@ def test_a_pause_a_move_and_the_clusters_deletion_keep_every_worker_running(flee
     lab.start_operator(2, cluster=target)
     with manager(target, tmp_path, 19543):
         lab.run("clusterctl", "move", "-n", CLUSTER, f"--to-kubeconfig={target.kubeconfig}")
+        target.cli("connect", CLUSTER, "--workload-kubeconfig", lab.kubeconfig)
         moved = Fleet(target, CLUSTER, lab)
         assert not lab.get("bkenodes", None, CLUSTER) and scale(moved, 2).keys() == before.keys()
         assert [node["metadata"]["name"] for node in moved.lab.get("bkenodes", None, CLUSTER)]

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from bke_operator.manifests.rbac import earlier_rbac
 from tests.support.kube import capture
 from tests.support.lab import Lab
 
@@ -36,6 +37,7 @@ def python(source: Path, script: str, *args: str | Path) -> str:
 
 def start_operator(lab: Lab, source: Path) -> None:
     """With the arguments of the lab's first replica, which has to be stopped."""
+    lab.apply(*earlier_rbac())
     deployment = lab.sandbox.deployment
     daemon, kubeconfig = deployment.operator(), lab.cluster.folder / "bke-operator.conf"
     environment = lab.sandbox.network.environment(kubeconfig) | {"PYTHONPATH": str(source)}

@@ -7,6 +7,9 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import yaml
 
 from bke_operator.api import names
 from bke_operator.api.base import Object
@@ -21,6 +24,7 @@ from bke_operator.kube.resources import (
     PODS,
     Resource,
 )
+from bke_operator.manifests.rbac import secrets_binding
 from bke_operator.sandbox.scaling import CLUSTER
 from tests.support.direct import Refused
 from tests.support.kube import Kube, Result
@@ -48,6 +52,7 @@ class Fleet:
         cluster = lab.get("bkecluster", CLUSTER, CLUSTER)
         lab.create(
             {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": fleet.name}},
+            secrets_binding(fleet.name),
             fleet.object("Secret", names.kubeconfig_secret(fleet.name), data=secret["data"]),
             fleet.object("BKECluster", fleet.name, names.API_VERSION, spec=cluster["spec"] | spec),
         )
@@ -250,6 +255,24 @@ def lowest_ready(fleet: Fleet, app: str) -> Iterator[Callable[[], int]]:
         finally:
             done.set()
     watcher.result()  # a watch that has died has seen nothing
+
+
+def kubeconfig_with(fleet: Fleet, role: str, path: Path) -> Path:
+    """Write that of a new ServiceAccount, which has this ClusterRole in the fleet's namespace."""
+    fleet.lab.create(fleet.object("ServiceAccount", role))
+    account = f"--serviceaccount={fleet.name}:{role}"
+    fleet.kubectl("create", "rolebinding", role, f"--clusterrole={role}", account)
+    config = yaml.safe_load(fleet.lab.kubeconfig.read_text())
+    config["users"][0]["user"] = {"token": fleet.kubectl("create", "token", role).stdout.strip()}
+    path.write_text(yaml.safe_dump(config))
+    return path
+
+
+def gauge(fleet: Fleet, name: str) -> float | None:
+    """The leader's sample of a metric that has only the cluster's labels."""
+    start = f'{name}{{cluster="{fleet.name}",namespace="{fleet.name}"}} '
+    found = (line for line in fleet.lab.metrics().splitlines() if line.startswith(start))
+    return next((float(line.removeprefix(start)) for line in found), None)
 
 
 def tokens(workload: Kube) -> list[str]:

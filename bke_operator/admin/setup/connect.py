@@ -12,7 +12,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
-from bke_operator.kube.client import Client
+from bke_operator.kube.client import ApiError, Client, NotFound
 from bke_operator.kube.login import from_secret
 from bke_operator.kube.resources import (
     BKE_CLUSTERS,
@@ -27,8 +27,10 @@ from bke_operator.manifests.rbac import (
     direct_rbac,
     kubeconfig_rbac,
     renewal_rbac,
+    secrets_binding,
     workload_rbac,
 )
+from bke_operator.manifests.token_policy import token_policy
 from bke_operator.workload import joining
 from bke_operator.workload.cluster_info import ClusterInfo, read_cluster_info
 from bke_operator.workload.kubeconfig import DEFAULT_LIFETIME, Kubeconfig, request_token
@@ -50,6 +52,8 @@ class Connected:
     """Ours expires, but the account still has one that does not. Another Secret may hold it."""
     provisions: Sequence[str] = ()
     """What a new worker gets that is particular to this cluster."""
+    is_confined: bool = True
+    """False if the cluster is too old for the policy that limits the account's Secrets."""
 
 
 async def connect(
@@ -86,11 +90,14 @@ async def connect(
     if await management.get(NAMESPACES, Key("", key.namespace)) is None:
         namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": key.namespace}}
         await management.create(namespace)
+    await management.apply(secrets_binding(key.namespace))
+    is_confined = True
     if secret and secret["metadata"].get("ownerReferences"):
         server = ""  # Cluster API, say, renews it
     else:
         simulator = Key(names.SYSTEM_NAMESPACE, names.SIMULATOR)
         test_mode = await management.get(SERVICE_ACCOUNTS, simulator) is not None
+        is_confined = await _confine(workload)
         for obj in workload_rbac(fake_nodes or test_mode, serving_certificates):
             await workload.apply(obj)
         if token_seconds is None:
@@ -124,7 +131,17 @@ async def connect(
     lasting = bool(token_seconds and await workload.get_metadata(SECRETS, WORKLOAD_ACCOUNT))
     provisions = tuple(joining.provisions(joining.target_of(found, spec)))
     obstacles = joining.obstacles(found, spec)
-    return Connected(found, server, obstacles, token_seconds or 0, lasting, provisions)
+    return Connected(found, server, obstacles, token_seconds or 0, lasting, provisions, is_confined)
+
+
+async def _confine(workload: Client) -> bool:
+    """Install the policy for the account's Secrets. Return False if the cluster has no such API."""
+    try:
+        for obj in token_policy():
+            await workload.apply(obj)
+    except NotFound:
+        return False
+    return True
 
 
 def _reachable(found: ClusterInfo) -> str:
@@ -134,7 +151,14 @@ def _reachable(found: ClusterInfo) -> str:
 
 
 async def require_installation(management: Client) -> None:
-    if await management.get(CRDS, Key("", f"{BKE_CLUSTERS.plural}.{names.GROUP}")) is None:
+    """Fail if our CRDs are known to be missing. A user of one namespace may not ask."""
+    try:
+        definition = await management.get_metadata(CRDS, Key("", BKE_CLUSTERS.crd_name))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return
+    if definition is None:
         server = management.connection.server
         raise Error(f"the operator is not installed at {server}; run `bke-operator install`")
 

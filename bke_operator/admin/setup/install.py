@@ -18,7 +18,7 @@ from bke_operator.kube.resources import (
 from bke_operator.manifests import EVERYTHING, Options, companions, in_cluster
 from bke_operator.manifests.crds import crds
 from bke_operator.manifests.objects import is_ours
-from bke_operator.manifests.rbac import simulator_rbac
+from bke_operator.manifests.rbac import earlier_rbac, simulator_rbac
 
 OLDEST_KUBERNETES = Version(1, 30, 0)  # for the webhooks' matchConditions
 _CRD_SECONDS = 30
@@ -37,6 +37,12 @@ async def install(client: Client, options: Options, *, take_over: bool) -> None:
     for obj in (*companions(EVERYTHING), *simulator_rbac()):
         if (obj["kind"], key_of(obj)) not in wanted:
             await client.delete(resource_of(obj), key_of(obj))
+
+
+async def reads_every_secret(client: Client) -> bool:
+    """Tell whether the binding of a release before 1.0 is still there."""
+    _, binding = earlier_rbac()
+    return await client.get_metadata(resource_of(binding), key_of(binding)) is not None
 
 
 async def wait_until_serving(client: Client, options: Options, seconds: float) -> None:

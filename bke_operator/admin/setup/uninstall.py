@@ -12,6 +12,7 @@ from bke_operator.kube.resources import (
     CRDS,
     LEASES,
     NAMESPACES,
+    ROLE_BINDINGS,
     SECRETS,
     SERVICE_ACCOUNTS,
     resource_of,
@@ -21,10 +22,12 @@ from bke_operator.manifests.objects import is_ours
 from bke_operator.manifests.rbac import (
     WORKLOAD_ACCOUNT,
     direct_rbac,
+    earlier_rbac,
     kubeconfig_rbac,
     renewal_rbac,
     workload_rbac,
 )
+from bke_operator.manifests.token_policy import token_policy
 from bke_operator.wording import few
 from bke_operator.workload.kubeconfig import Kubeconfig
 
@@ -49,7 +52,12 @@ async def uninstall(client: Client, *, purge: bool) -> Leftovers:
         return ", ".join([key.name for key in definitions if await client.get_metadata(CRDS, key)])
 
     await wait_until("the CRDs to go", remaining, _CRD_SECONDS)
-    await _delete_ours(client, others[::-1])
+    await _delete_ours(client, [*others[::-1], *earlier_rbac()])
+    bindings = await client.items(
+        ROLE_BINDINGS, fieldSelector=f"metadata.name={names.SECRETS_ROLE}"
+    )
+    for binding in bindings:
+        await client.delete(ROLE_BINDINGS, key_of(binding))
     accounts = await _disconnect(client)
     key = Key(names.SYSTEM_NAMESPACE, names.KEY_SECRET)
     keep = not purge and await client.get_metadata(SECRETS, key) is not None
@@ -96,7 +104,9 @@ async def _disconnect(client: Client) -> tuple[Key, ...]:
     for secret in await client.items(SECRETS, labelSelector=selector):
         metadata = secret["metadata"]
         if account and account["uid"] in str(Kubeconfig.of(secret).payload):
-            await _delete_ours(client, [*renewal_rbac(), *workload_rbac(True, True)])
+            await _delete_ours(
+                client, [*renewal_rbac(), *workload_rbac(True, True), *token_policy()]
+            )
             # The rest of a direct join's objects stays: retained workers go on using it.
             await _delete_ours(client, direct_rbac()[-2:])
             await client.delete(SECRETS, WORKLOAD_ACCOUNT)

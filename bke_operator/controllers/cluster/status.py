@@ -78,9 +78,6 @@ def derive(
         shown |= {_BY_STATE[OPERATIONS[each].shown.state] for each in conditions.under_way(ledger)}
         more += [conditions.up_to_date(cluster, ledger, rollouts, workload.info.version)]
         more += conditions.disruption_allowed(ledger)
-        if workload.info.lacks_rights:
-            message = _NO_RIGHTS.format(**cluster.key._asdict())
-            more.append(condition("RightsGranted", False, "MissingRights", message))
         fields["stopped_changes"] = stops = conditions.stopped_changes(cluster, ledger)
         has = conditions.on_all_workers(ledger, stops)
         fields["proved_settings"] = proved.advanced(cluster, profiles, has)
@@ -93,6 +90,11 @@ def derive(
     else:
         can_join = condition("WorkersCanJoin", False, connection.reason, connection.problem)
         state = ClusterState.UNHEALTHY if before.kubernetes_version else ClusterState.INITIALIZING
+    lacking = connection.missing_right
+    if workload and workload.info.lacks_rights:
+        lacking = _NO_RIGHTS.format(**cluster.key._asdict())
+    if lacking:
+        more.append(condition("RightsGranted", False, "MissingRights", lacking))
     if cluster.paused:
         state = ClusterState.PAUSED
 

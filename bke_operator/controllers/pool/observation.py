@@ -58,6 +58,8 @@ async def _may_send_password(context: Context, pool: BKENodePool) -> bool:
     """A password beside a key counts too, since a stranger's host need only ask for it."""
     if not (ref := pool.spec.template.credentials_secret_ref):
         return False
+    if context.inventory.credentials.are_refused(pool.key.namespace):
+        return True
     try:
         login = await read_labelled(context.client, Key(pool.key.namespace, ref.name))
     except Failure:  # BKENodes would wait for the Secret, and then use whatever it holds

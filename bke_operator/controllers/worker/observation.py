@@ -18,7 +18,7 @@ from bke_operator.api.states import HEALTHY, JOINING
 from bke_operator.api.target import Target
 from bke_operator.api.versions import is_below, upgrade_problem
 from bke_operator.controllers.wait import DRY_RUN, PAUSED, WRONG_MODE, Wait
-from bke_operator.management.inventory import SecretStamp
+from bke_operator.management.credentials import SecretStamp
 from bke_operator.provisioners.host import Host
 from bke_operator.provisioners.plan import TAKEN_OVER, Plan, given_labels, host_settings, select
 from bke_operator.provisioners.profiles import Declared, merge

@@ -15,23 +15,33 @@ from bke_operator.api import names
 from bke_operator.api.base import Object
 from bke_operator.manifests import kwok, monitoring, pods
 from bke_operator.manifests.autoscaler import autoscaler_objects
-from bke_operator.manifests.chart import values
+from bke_operator.manifests.chart import site, values
 from bke_operator.manifests.chart.templating import rendered, with_additions
 from bke_operator.manifests.crds import crds
 from bke_operator.manifests.kwok_crds import kwok_crds
 from bke_operator.manifests.objects import labelled, to_yaml
 from bke_operator.manifests.pods import Options
-from bke_operator.manifests.rbac import operator_rbac, simulator_rbac
+from bke_operator.manifests.rbac import earlier_rbac, operator_rbac, simulator_rbac
 from bke_operator.manifests.webhooks import webhooks
 
 _KEPT = {"helm.sh/resource-policy": "keep"}
 _AFTER_THEIR_CRDS = {"helm.sh/hook": "post-install,post-upgrade"}
+_HAS_EARLIER_RIGHTS = (
+    "and .Release.IsUpgrade "
+    f'(lookup "rbac.authorization.k8s.io/v1" "ClusterRoleBinding" "" "{names.OPERATOR}")'
+)
 
 _Maker = Callable[[Options], list[Object]]
 _TEMPLATES: dict[str, tuple[str, _Maker]] = {
     # The webhooks stay with the CRDs, or a password could be stored unsealed.
     "api": ("", lambda _: _annotated([*webhooks(), *crds()], _KEPT)),
-    "operator": ("", lambda options: [*operator_rbac(), *pods.operator_objects(options)]),
+    "operator": (
+        "",
+        lambda o: [*operator_rbac(o.migrate_bke_passwords), *site.operator_objects(o)],
+    ),
+    # Helm would delete them in an upgrade, before their successors can have been bound.
+    "earlier-rights": (_HAS_EARLIER_RIGHTS, lambda _: earlier_rbac()),
+    "network-policy": ("(.Values.networkPolicy).enabled", lambda _: [site.network_policy()]),
     "autoscaler": (".Values.autoscalerImage", autoscaler_objects),
     "test-mode": (".Values.testMode", lambda _: [*simulator_rbac(), pods.simulator_service()]),
     "kwok-crds": (
@@ -62,6 +72,11 @@ _MONITORING_TEMPLATE = """\
 
 _NOTES = f"""\
 Next: bke-operator connect NAME
+{{{{- if {_HAS_EARLIER_RIGHTS} }}}}
+
+An earlier release has let the operator read every Secret. Run `connect` again for each cluster,
+and then: kubectl delete clusterrolebinding,clusterrole {names.OPERATOR}
+{{{{- end }}}}
 
 `helm uninstall` leaves the CRDs, the webhook configurations, Secret {names.KEY_SECRET} and every
 worker. Without the operator, no BKENode can then be created or changed.
@@ -82,7 +97,7 @@ def chart_files(header: str) -> dict[str, str]:
     templates["monitoring.yaml"] = _MONITORING_TEMPLATE
     return {
         "Chart.yaml": header + yaml.safe_dump(about, sort_keys=False),
-        "values.yaml": header + values.defaults(),
+        "values.yaml": header + values.defaults() + site.defaults(),
         "values.schema.json": json.dumps(values.schema(), indent=2) + "\n",
         "templates/NOTES.txt": _NOTES,
         **{f"monitoring/{n}.yaml": header + to_yaml([make()]) for n, make in _MONITORING.items()},

@@ -19,6 +19,13 @@ class When:
     value: Any
 
 
+@dataclass(frozen=True)
+class Given:
+    """A whole value of any shape, which is the result of an expression."""
+
+    expression: str
+
+
 def placeholder(expression: str) -> str:
     return f"<<{expression}>>"
 
@@ -64,6 +71,8 @@ def _entry(key: str, value: Any) -> Iterator[str]:
     head = f"{key}:" if key else "-"
     if _is_static(value):
         yield from _lines({key: value} if key else [value])
+    elif isinstance(value, Given):
+        yield f"{head} {{{{ toJson ({value.expression}) }}}}"
     elif isinstance(value, str):
         yield f"{head} {_text(value)}"
     else:
@@ -85,4 +94,4 @@ def _is_static(value: Any) -> bool:
         return all(map(_is_static, value.values() if isinstance(value, dict) else value))
     if isinstance(value, str):
         return "{{" not in value and not _PLACEHOLDER.search(value)
-    return not isinstance(value, When)
+    return not isinstance(value, When | Given)

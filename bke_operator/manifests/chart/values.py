@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from bke_operator.api import names
 from bke_operator.api.base import Object
+from bke_operator.manifests.chart import site
 from bke_operator.manifests.chart.templating import placeholder
 from bke_operator.manifests.pods import Options
 
@@ -107,6 +108,7 @@ def schema() -> Object:
         "additionalProperties": False,
         "properties": parts,
     }
+    properties |= site.schema()
     properties["global"] = {"description": "Helm gives it to every subchart.", "type": "object"}
     return {"type": "object", "additionalProperties": False, "properties": properties}
 

@@ -11,143 +11,145 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: bke-operator
+  name: bke-operator-controller
   labels:
     app.kubernetes.io/part-of: bke-operator
 rules:
-- apiGroups:
-  - bke.bocloud.com
-  resources:
-  - bkeclusters
-  - bkenodes
-  - bkenodepools
-  - bkehostprofiles
-  - bkerollouts
-  - bkemachines
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-- apiGroups:
-  - bke.bocloud.com
-  resources:
-  - bkeclusters/status
-  - bkenodes/status
-  - bkenodepools/status
-  - bkehostprofiles/status
-  - bkerollouts/status
-  - bkemachines/status
-  verbs:
-  - patch
-- apiGroups:
-  - bke.bocloud.com
-  resources:
-  - bkenodes
-  verbs:
-  - create
-  - delete
-- apiGroups:
-  - bke.bocloud.com
-  resources:
-  - bkerollouts
-  verbs:
-  - create
-  - delete
-- apiGroups:
-  - ''
-  resources:
-  - secrets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - ''
-  resources:
-  - configmaps
-  - namespaces
-  verbs:
-  - get
-- apiGroups:
-  - bke.bocloud.com
-  resources:
-  - kubeletconfigs
-  verbs:
-  - get
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - clusters
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - machines
-  verbs:
-  - get
-  - list
-  - watch
-  - patch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - machinesets
-  verbs:
-  - get
-- apiGroups:
-  - ''
-  resources:
-  - events
-  verbs:
-  - create
-- apiGroups:
-  - discovery.k8s.io
-  resources:
-  - endpointslices
-  resourceNames:
-  - kubernetes
-  verbs:
-  - get
-- apiGroups:
-  - apiextensions.k8s.io
-  resources:
-  - customresourcedefinitions
-  resourceNames:
-  - bkeclusters.bke.bocloud.com
-  - bkenodes.bke.bocloud.com
-  - bkenodepools.bke.bocloud.com
-  - bkehostprofiles.bke.bocloud.com
-  - bkerollouts.bke.bocloud.com
-  - bkemachines.bke.bocloud.com
-  - clusters.cluster.x-k8s.io
-  - machines.cluster.x-k8s.io
-  verbs:
-  - get
-- apiGroups:
-  - admissionregistration.k8s.io
-  resources:
-  - mutatingwebhookconfigurations
-  - validatingwebhookconfigurations
-  resourceNames:
-  - bke-operator
-  verbs:
-  - get
-  - patch
+  - apiGroups:
+    - bke.bocloud.com
+    resources:
+    - bkeclusters
+    - bkenodes
+    - bkenodepools
+    - bkehostprofiles
+    - bkerollouts
+    - bkemachines
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - bke.bocloud.com
+    resources:
+    - bkeclusters/status
+    - bkenodes/status
+    - bkenodepools/status
+    - bkehostprofiles/status
+    - bkerollouts/status
+    - bkemachines/status
+    verbs:
+    - patch
+  - apiGroups:
+    - bke.bocloud.com
+    resources:
+    - bkenodes
+    verbs:
+    - create
+    - delete
+  - apiGroups:
+    - bke.bocloud.com
+    resources:
+    - bkerollouts
+    verbs:
+    - create
+    - delete
+  - apiGroups:
+    - ''
+    resources:
+    - configmaps
+    - namespaces
+    verbs:
+    - get
+  - apiGroups:
+    - bke.bocloud.com
+    resources:
+    - kubeletconfigs
+    verbs:
+    - get
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - clusters
+    verbs:
+    - get
+    - list
+    - watch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machines
+    verbs:
+    - get
+    - list
+    - watch
+    - patch
+  - apiGroups:
+    - cluster.x-k8s.io
+    resources:
+    - machinesets
+    verbs:
+    - get
+  - apiGroups:
+    - ''
+    resources:
+    - events
+    verbs:
+    - create
+  - apiGroups:
+    - discovery.k8s.io
+    resources:
+    - endpointslices
+    resourceNames:
+    - kubernetes
+    verbs:
+    - get
+  - apiGroups:
+    - apiextensions.k8s.io
+    resources:
+    - customresourcedefinitions
+    resourceNames:
+    - bkeclusters.bke.bocloud.com
+    - bkenodes.bke.bocloud.com
+    - bkenodepools.bke.bocloud.com
+    - bkehostprofiles.bke.bocloud.com
+    - bkerollouts.bke.bocloud.com
+    - bkemachines.bke.bocloud.com
+    - clusters.cluster.x-k8s.io
+    - machines.cluster.x-k8s.io
+    verbs:
+    - get
+  - apiGroups:
+    - admissionregistration.k8s.io
+    resources:
+    - mutatingwebhookconfigurations
+    - validatingwebhookconfigurations
+    resourceNames:
+    - bke-operator
+    verbs:
+    - get
+    - patch
+  {{- if .Values.migrateBkePasswords }}
+  - apiGroups:
+    - ''
+    resources:
+    - secrets
+    resourceNames:
+    - bke-password-encryption-key
+    verbs:
+    - get
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: bke-operator
+  name: bke-operator-controller
   labels:
     app.kubernetes.io/part-of: bke-operator
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: bke-operator
+  name: bke-operator-controller
 subjects:
 - kind: ServiceAccount
   namespace: bke-system
@@ -177,6 +179,9 @@ rules:
   resources:
   - secrets
   verbs:
+  - get
+  - list
+  - watch
   - create
 - apiGroups:
   - ''
@@ -208,6 +213,22 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: bke-operator-secrets
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: bke-operator-cluster-api
   labels:
     app.kubernetes.io/part-of: bke-operator
@@ -227,6 +248,159 @@ rules:
   - update
   - patch
   - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-view
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-operate
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkerollouts
+  verbs:
+  - create
+  - update
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-admin
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - update
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  - configmaps
+  verbs:
+  - get
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - kubeletconfigs
+  verbs:
+  - get
 ---
 apiVersion: v1
 kind: Service
@@ -273,33 +447,11 @@ spec:
         app.kubernetes.io/name: bke-operator
     spec:
       serviceAccountName: bke-operator
-      priorityClassName: system-cluster-critical
+      priorityClassName: {{ toJson (get (ternary .Values (fromJson `{"priorityClassName": "system-cluster-critical"}`) (hasKey .Values "priorityClassName")) "priorityClassName") }}
       dnsPolicy: Default
       enableServiceLinks: false
-      tolerations:
-      - key: node-role.kubernetes.io/control-plane
-        operator: Exists
-        effect: NoSchedule
-      - key: node-role.kubernetes.io/master
-        operator: Exists
-        effect: NoSchedule
-      affinity:
-        nodeAffinity:
-          requiredDuringSchedulingIgnoredDuringExecution:
-            nodeSelectorTerms:
-            - matchExpressions:
-              - key: type
-                operator: NotIn
-                values:
-                - kwok
-        podAntiAffinity:
-          preferredDuringSchedulingIgnoredDuringExecution:
-          - weight: 100
-            podAffinityTerm:
-              topologyKey: kubernetes.io/hostname
-              labelSelector:
-                matchLabels:
-                  app.kubernetes.io/name: bke-operator
+      tolerations: {{ toJson (get (ternary .Values (fromJson `{"tolerations": [{"key": "node-role.kubernetes.io/control-plane", "operator": "Exists", "effect": "NoSchedule"}, {"key": "node-role.kubernetes.io/master", "operator": "Exists", "effect": "NoSchedule"}]}`) (hasKey .Values "tolerations")) "tolerations") }}
+      affinity: {{ toJson (get (ternary .Values (fromJson `{"affinity": {"nodeAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [{"matchExpressions": [{"key": "type", "operator": "NotIn", "values": ["kwok"]}]}]}}, "podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": [{"weight": 100, "podAffinityTerm": {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": {"app.kubernetes.io/name": "bke-operator"}}}}]}}}`) (hasKey .Values "affinity")) "affinity") }}
       securityContext:
         runAsNonRoot: true
         runAsUser: 65532
@@ -406,12 +558,7 @@ spec:
                 command:
                 - sleep
                 - '5'
-          resources:
-            requests:
-              cpu: 100m
-              memory: 128Mi
-            limits:
-              memory: 1Gi
+          resources: {{ toJson (get (ternary .Values (fromJson `{"resources": {"requests": {"cpu": "100m", "memory": "128Mi"}, "limits": {"memory": "1Gi"}}}`) (hasKey .Values "resources")) "resources") }}
           volumeMounts:
             - name: tmp
               mountPath: /tmp
@@ -453,6 +600,12 @@ spec:
             path: {{ print .Values.bundleHostPath | toJson }}
             type: Directory
         {{- end }}
+      {{- if .Values.nodeSelector }}
+      nodeSelector: {{ toJson (.Values.nodeSelector) }}
+      {{- end }}
+      {{- if .Values.topologySpreadConstraints }}
+      topologySpreadConstraints: {{ toJson (.Values.topologySpreadConstraints) }}
+      {{- end }}
       {{- if .Values.pullSecret }}
       imagePullSecrets:
         - name: {{ print .Values.pullSecret | toJson }}

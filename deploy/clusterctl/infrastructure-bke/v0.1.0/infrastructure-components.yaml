@@ -18,7 +18,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: bke-operator
+  name: bke-operator-controller
   labels:
     app.kubernetes.io/part-of: bke-operator
 rules:
@@ -61,14 +61,6 @@ rules:
   verbs:
   - create
   - delete
-- apiGroups:
-  - ''
-  resources:
-  - secrets
-  verbs:
-  - get
-  - list
-  - watch
 - apiGroups:
   - ''
   resources:
@@ -148,13 +140,13 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: bke-operator
+  name: bke-operator-controller
   labels:
     app.kubernetes.io/part-of: bke-operator
 roleRef:
   apiGroup: rbac.authorization.k8s.io
   kind: ClusterRole
-  name: bke-operator
+  name: bke-operator-controller
 subjects:
 - kind: ServiceAccount
   namespace: bke-system
@@ -184,6 +176,9 @@ rules:
   resources:
   - secrets
   verbs:
+  - get
+  - list
+  - watch
   - create
 - apiGroups:
   - ''
@@ -215,6 +210,22 @@ subjects:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
+  name: bke-operator-secrets
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
   name: bke-operator-cluster-api
   labels:
     app.kubernetes.io/part-of: bke-operator
@@ -234,6 +245,159 @@ rules:
   - update
   - patch
   - delete
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-view
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+    rbac.authorization.k8s.io/aggregate-to-view: 'true'
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-operate
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkerollouts
+  verbs:
+  - create
+  - update
+  - patch
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: bke-operator-admin
+  labels:
+    app.kubernetes.io/part-of: bke-operator
+rules:
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - get
+- apiGroups:
+  - ''
+  resources:
+  - events
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkeclusters
+  - bkenodes
+  - bkenodepools
+  - bkehostprofiles
+  - bkerollouts
+  - bkemachines
+  - bkemachinetemplates
+  verbs:
+  - create
+  - update
+  - patch
+  - delete
+  - deletecollection
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - bkenodepools/scale
+  verbs:
+  - update
+  - patch
+- apiGroups:
+  - ''
+  resources:
+  - secrets
+  - configmaps
+  verbs:
+  - get
+- apiGroups:
+  - bke.bocloud.com
+  resources:
+  - kubeletconfigs
+  verbs:
+  - get
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -1997,7 +2161,7 @@ spec:
               conditions:
                 type: array
                 description: Ready, WorkersCanJoin and WorkersUpToDate; DisruptionAllowed while a worker
-                  waits for its turn; RightsGranted while the kubeconfig lacks a right.
+                  waits for its turn; RightsGranted while the operator lacks a right.
                 items:
                   type: object
                   description: One aspect of the object's state.

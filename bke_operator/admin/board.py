@@ -9,7 +9,7 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from bke_operator.admin import outcomes
+from bke_operator.admin import access, outcomes
 from bke_operator.admin.outcomes import Outcome, Unfinished
 from bke_operator.admin.progress import Report, Selection, progress_of
 from bke_operator.admin.setup.connect import require_installation
@@ -134,6 +134,7 @@ async def board(
     client: Client, chosen: Selection, needed: Sequence[Resource] = ()
 ) -> AsyncIterator[Board]:
     """Watch the workers, the `needed` kinds, and the rollouts if this user may read them."""
+    chosen = replace(chosen, namespace=await access.scope(client, chosen.namespace))
     found, kinds = Board(client, chosen), []
     for kind in dict.fromkeys((BKE_NODES, *needed, BKE_ROLLOUTS)):
         query = {"limit": "1", "labelSelector": chosen.labels if kind is BKE_NODES else ""}

@@ -5,7 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
+from bke_operator.admin import access
 from bke_operator.admin.checking.sources import Cluster, Sources, connector
+from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error, Failure
 from bke_operator.api.node import BKENode
@@ -13,9 +15,10 @@ from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.states import Provisioning, State
 from bke_operator.controllers.proof import checks, pod
 from bke_operator.controllers.proof.checks import Findings
-from bke_operator.kube.client import Client
+from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import BKE_NODES, BKE_PROFILES
 from bke_operator.management.inventory import in_force
+from bke_operator.management.keys import KEY_SECRET
 from bke_operator.provisioners import references
 from bke_operator.provisioners.host import Changes, Facts, Host, Standing
 from bke_operator.provisioners.plan import Plan, select
@@ -24,10 +27,12 @@ from bke_operator.provisioners.ssh.transport.login import printable
 from bke_operator.workload.connection import Workload
 from bke_operator.workload.nodes import Node
 
+_ENTRIES = 3  # of its history
+
 
 async def diagnose(client: Client, namespace: str, name: str) -> tuple[list[str], bool]:
     """The lines to print, and whether all is well."""
-    node = await _find(client, namespace, name)
+    node = await _find(client, await access.scope(client, namespace), name)
     lines, kept = list(_status(node)), list(_evidence(node))
     if node.provisioning is Provisioning.KWOK:
         return [*lines, "It is a fake node, and has no host."], True
@@ -46,7 +51,44 @@ async def diagnose(client: Client, namespace: str, name: str) -> tuple[list[str]
             said, well = await _host(host, node, None if unread else tried)
     except Failure as failure:
         said, well = [f"Problem: {failure}"], False
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        said, well = _reported(node, error)
     return [printable(line) for line in (*lines, *said, *kept)], well
+
+
+def _reported(node: BKENode, refusal: ApiError) -> tuple[list[str], bool]:
+    """Tell what the operator has last found on a host, to a user who may not log in to it."""
+    status, host = node.status, node.status.host
+    lines = [f"Finding: {each}" for each in status.warnings]
+    lines += [
+        f"{each.type}: {each.message}"
+        for each in status.conditions
+        if each.status != "True" and each.message not in ("", status.message)
+    ]
+    is_serving = status.state in (State.READY, State.MAINTENANCE)
+    problem = "" if is_serving else status.message or "the operator has not looked at it yet"
+    changes = (*host.differences, *host.immutable) if host else ()
+    if host:
+        problem = host.problem or host.obstacle or problem
+        lines.append(f"The operator last read its host at {host.checked_at}.")
+    lines.append(f"Problem: {problem or _drift(changes)}")
+    if host and not host.failure:
+        lines.append(f"Reboot required: {'yes' if host.reboot_required else 'no'}")
+    lines += [f"Differs in: {each}" for each in changes]
+    lines += [
+        f"Earlier: {each.started_at} {each.operation} {each.result}. {each.message}".rstrip()
+        for each in status.history[-_ENTRIES:]
+    ]
+    needed = f"A login of your own, with logs and a trial Pod, takes the role {names.ADMIN_ROLE}"
+    if names.KEY_SECRET in str(refusal):
+        needed += f", and for a sealed password the Secret {KEY_SECRET}"
+    return [*lines, f"This is the operator's report. {needed}."], not (problem or changes)
+
+
+def _drift(changes: Collection[object]) -> str:
+    return "it differs from its settings, which an update applies" if changes else "none found"
 
 
 async def _host(
@@ -67,8 +109,7 @@ async def _host(
         problem = health.problem or (not tried.passed and no_network) or tried.problem
         problem = problem or found.obstacle
         well = well and not problem and not changes
-        none = "it differs from its settings, which an update applies" if changes else "none found"
-        lines.append(f"Problem: {problem or none}")
+        lines.append(f"Problem: {problem or _drift(changes)}")
         if tried.passed:
             lines.append(f"A Pod can: {', '.join(map(checks.verb, sorted(tried.passed)))}")
         lines += filter(None, [checks.unproved(tried.left_out)])

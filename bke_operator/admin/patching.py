@@ -6,9 +6,10 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from bke_operator.admin import rollouts
+from bke_operator.admin import access, rollouts
 from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.planning.workers import observations
+from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
@@ -49,14 +50,17 @@ async def earlier(client: Client, namespace: str, asked: PatchSettings) -> BKERo
 
 
 async def preview(client: Client, nodes: Sequence[BKENode], asked: PatchSettings) -> list[Preview]:
-    namespace, found = nodes[0].key.namespace, []
+    namespace, found = nodes[0].key.namespace, list[Preview]()
     like = await earlier(client, namespace, asked)
     profiles = list(map(BKEHostProfile.model_validate, await client.items(BKE_PROFILES, namespace)))
     for key in sorted({node.cluster_key for node in nodes}):
+        members = [node for node in nodes if node.cluster_key == key]
+        if not await access.may_read_kubeconfig(client, key):
+            found += map(_counted, members)
+            continue
         async with Sources(client, {}).connected(key) as workload:
             cluster = BKECluster.model_validate(await client.get(BKE_CLUSTERS, key) or {})
             own = in_force(each for each in profiles if each.cluster_key == key)
-            members = [node for node in nodes if node.cluster_key == key]
             every = observations(client, cluster, workload, own, members)
             surveys = await asyncio.gather(*(_survey(seen, workload, asked) for seen in every))
         order = Order.of(asked, cluster.spec.patch_policy, like)
@@ -71,6 +75,16 @@ async def preview(client: Client, nodes: Sequence[BKENode], asked: PatchSettings
             except Error as error:
                 found.append(Preview(node.key, problem=str(error)))
     return found
+
+
+def _counted(node: BKENode) -> Preview:
+    """Give the operator's last count, to a user who may not log in to the host."""
+    host, needed = node.status.host, f"Naming its packages takes the role {names.ADMIN_ROLE}."
+    if not (host and host.patches and host.patches.all is not None):
+        return Preview(node.key, problem=needed)
+    counts = f"{host.patches.all} ({host.patches.security or 0} for security)"
+    problem = f"Updates that waited at {host.checked_at}: {counts}. {needed}"
+    return Preview(node.key, held_back=host.patches.held_back, problem=problem)
 
 
 async def _survey(seen: Observation, workload: Workload, asked: PatchSettings) -> Survey | Error:

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from bke_operator import remedies
+from bke_operator.admin import access
 from bke_operator.admin.setup.connect import require_installation
 from bke_operator.admin.waiting import POLL_SECONDS
 from bke_operator.api import names
@@ -23,6 +24,7 @@ _RETRY = {"annotations": {names.RETRY: ""}}
 async def every(client: Client, namespace: str) -> list[BKERollout]:
     """Return the rollouts, the oldest first."""
     await require_installation(client)
+    namespace = await access.scope(client, namespace)
     found = map(BKERollout.model_validate, await client.items(BKE_ROLLOUTS, namespace))
     return sorted(found, key=lambda each: (each.metadata.creation_timestamp or "", each.key))
 

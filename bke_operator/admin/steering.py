@@ -4,19 +4,20 @@ import asyncio
 from collections import defaultdict
 from collections.abc import Sequence
 
-from bke_operator.admin import rollouts
+from bke_operator.admin import access, rollouts
 from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.progress import Selection
 from bke_operator.admin.setup.connect import require_installation
+from bke_operator.api import names
 from bke_operator.api import rollout as api
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
-from bke_operator.api.record import Purpose, Result
+from bke_operator.api.record import Purpose, Result, Stage
 from bke_operator.api.rollout import BKERollout, PatchSettings, Workers
 from bke_operator.controllers.worker import asked
-from bke_operator.kube.client import Client
+from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, NODES
 from bke_operator.wording import listed
 from bke_operator.workload import departure
@@ -27,7 +28,8 @@ _LOOK_SECONDS = 5
 
 async def find(client: Client, chosen: Selection) -> list[BKENode]:
     await require_installation(client)
-    stored = await client.items(BKE_NODES, chosen.namespace, labelSelector=chosen.labels)
+    namespace = await access.scope(client, chosen.namespace)
+    stored = await client.items(BKE_NODES, namespace, labelSelector=chosen.labels)
     nodes = sorted(filter(chosen.has, map(BKENode.model_validate, stored)), key=lambda n: n.key)
     if unknown := set(chosen.names) - {node.key.name for node in nodes}:
         raise Error(f"there is no BKENode {listed(unknown)}{chosen.where}")
@@ -62,6 +64,8 @@ async def outages(client: Client, nodes: Sequence[BKENode]) -> list[str]:
 
 
 async def _outages(client: Client, key: Key, chosen: set[str]) -> list[str]:
+    if not await access.may_read_kubeconfig(client, key):
+        raise Error(f"that takes the role {names.ADMIN_ROLE}")
     drain = BKECluster.model_validate(await client.get(BKE_CLUSTERS, key) or {}).spec.drain
     async with Sources(client, {}).workload(key) as workload:
         every = list(map(Node.of, await workload.items(NODES)))
@@ -96,19 +100,33 @@ async def cancel(client: Client, nodes: Sequence[BKENode]) -> dict[Key, list[BKE
     requests = [r for r in await rollouts.every(client, namespace) if not r.record.automatic]
     found = {}
     for node in nodes:
-        own = [
-            each
-            for each in requests
-            if each.is_open
-            and each.cluster_key == node.cluster_key
-            and each.is_for(node)
-            and _is_open(node, each)
-        ]
+        own = [each for each in requests if _is_open(node, each)]
         if own or any(asked.awaits_rollout(node, purpose) for purpose in asked.ANNOTATIONS):
             found[node.key] = own
     patch = {"metadata": {"annotations": dict.fromkeys(asked.ANNOTATIONS.values(), "cancel")}}
-    await asyncio.gather(*(client.patch(BKE_NODES, key, patch) for key in found))
+    try:
+        await asyncio.gather(*(client.patch(BKE_NODES, key, patch) for key in found))
+    except ApiError as error:
+        if error.status != 403 or not all(found.values()):
+            raise
+        return await _withdraw(client, namespace, found)
     return found
+
+
+async def _withdraw(
+    client: Client, namespace: str, found: dict[Key, list[BKERollout]]
+) -> dict[Key, list[BKERollout]]:
+    """Cancel through the rollouts, for a user who may steer those and not change a BKENode."""
+    every = list(map(BKENode.model_validate, await client.items(BKE_NODES, namespace)))
+    steered = {each.key: each for own in found.values() for each in own}
+    for key, rollout in steered.items():
+        left = {node.key for node in every if _is_open(node, rollout)}
+        if left <= found.keys():
+            steered[key] = await rollouts.cancel(client, rollout)
+        else:
+            chosen = [worker.name for worker in left & found.keys()]
+            steered[key] = await rollouts.skip(client, rollout, chosen)
+    return {worker: [steered[each.key] for each in own] for worker, own in found.items()}
 
 
 def after_cancel(node: BKENode | None, requests: Sequence[BKERollout]) -> str | None:
@@ -119,17 +137,29 @@ def after_cancel(node: BKENode | None, requests: Sequence[BKERollout]) -> str | 
         return None
     disruption = node.record.disruption
     for rollout in requests:
-        verdict = node.record.verdicts.get(rollout.id)
-        if verdict and verdict.result in (Result.CANCELLED, Result.SKIPPED):
-            continue
-        if verdict or (disruption and rollout.id in (disruption.rollouts or ())):
+        if _is_too_late(node, rollout):
             work = rollout.spec.operation.lower()
             return f"too late: its {work} has reached the host, and is carried through"
     operations = {each.spec.operation for each in requests}
     return None if disruption and disruption.purpose in operations else ""
 
 
+def _is_too_late(node: BKENode, rollout: BKERollout) -> bool:
+    verdict, disruption = node.record.verdicts.get(rollout.id), node.record.disruption
+    own = disruption if disruption and rollout.id in (disruption.rollouts or ()) else None
+    if rollout.spec.cancelled or node.key.name in rollout.spec.skip:
+        # No annotation shows when the operator has taken this in, so go by the work alone.
+        is_changing = own and not own.can_be_cancelled and own.stage is not Stage.SETTLE
+        return bool(is_changing or (verdict and verdict.result is Result.SUCCEEDED))
+    if verdict and verdict.result in (Result.CANCELLED, Result.SKIPPED):
+        return False
+    return bool(verdict or own)
+
+
 def _is_open(node: BKENode, rollout: BKERollout) -> bool:
+    """Tell whether a rollout has work left for this worker."""
+    if not (rollout.is_open and rollout.cluster_key == node.cluster_key and rollout.is_for(node)):
+        return False
     verdict, disruption = node.record.verdicts.get(rollout.id), node.record.disruption
     is_at_it = disruption and rollout.id in (disruption.rollouts or ())
     return bool(not verdict or verdict.result.is_failure or is_at_it)

@@ -32,7 +32,7 @@ async def undelete(client: Client, nodes: Sequence[BKENode]) -> None:
     results = await asyncio.gather(*(_undelete(client, n) for n in nodes), return_exceptions=True)
     failed = {node.key.name: each for node, each in zip(nodes, results, strict=True) if each}
     if error := next(iter(failed.values()), None):
-        if not isinstance(error, Error):
+        if not isinstance(error, Error) or (isinstance(error, ApiError) and error.status == 403):
             raise error
         raise Error(
             f"{listed(failed)} could not be created again: {error}. No host is reset. Once those "

@@ -64,11 +64,15 @@ def with_client(
     """Log in, do the work and close the connection."""
     import uvloop
 
-    from bke_operator.kube.client import Client
+    from bke_operator.admin.access import with_remedy
+    from bke_operator.kube.client import ApiError, Client
     from bke_operator.kube.login import login
 
     async def session() -> T:
         async with Client(await login(kubeconfig, context)) as client:
             return await work(client)
 
-    return uvloop.run(session())
+    try:
+        return uvloop.run(session())
+    except ApiError as error:
+        raise with_remedy(error) from None

@@ -10,7 +10,7 @@ from tests.support import until
 from tests.support.driving import drive, holding_dpkgs_lock
 from tests.support.hosts import check, configure_sshd, errors, run_pod, spare_address
 from tests.support.probing import is_bare, kubelet_pid
-from tests.support.workers import pod_spec
+from tests.support.workers import kubeconfig_with, pod_spec
 
 CONFIG = "/etc/containerd/config.toml"
 FLAGS = "/var/lib/kubelet/kubeadm-flags.env"
@@ -183,6 +183,30 @@ def test_a_proxys_login_comes_from_a_secret_and_diagnose_reads_those(fleet, host
     updated(fleet, host)
     environment = host.sh("tr '\\0' '\\n' </proc/$(pidof containerd)/environ").stdout
     assert "HTTPS_PROXY=http://me:s3%2Fcr%40t%24@proxy.invalid\n" in environment
+
+
+def test_diagnose_serves_each_role_as_far_as_its_rights_reach(fleet, host, tmp_path):
+    on_call, admin = (
+        kubeconfig_with(fleet, role, tmp_path / role)
+        for role in (names.OPERATE_ROLE, names.ADMIN_ROLE)
+    )
+
+    def diagnosed(user):
+        command = ("diagnose", host.name, "-n", fleet.name, "--kubeconfig", user)
+        return fleet.lab.cli(*command, check=False)
+
+    sealed = diagnosed(admin)
+    assert sealed.returncode == 0 and names.KEY_SECRET in sealed.stdout, sealed
+    fleet.lab.apply(fleet.secret("ssh", {"password": host.password}))
+    fleet.patch(host.name, password=None, credentialsSecretRef={"name": "ssh"})
+    assert "A Pod can" in diagnosed(admin).stdout
+
+    host.sh("systemctl stop kubelet")
+    fleet.annotate(host.name, f"{names.RETRY}=")  # which has the operator look at once
+    until(lambda: "kubelet" in fleet.status(host.name).get("host", {}).get("problem", ""), 120)
+    reported = diagnosed(on_call)
+    assert reported.returncode == 1 and "This is the operator's report" in reported.stdout
+    assert f"Problem: {fleet.status(host.name)['host']['problem']}" in reported.stdout
 
 
 def test_a_worker_moves_to_its_hosts_new_address_and_stays_the_same_node(real, cluster):

@@ -47,9 +47,13 @@ async def check(
             client = await stack.enter_async_context(Client(await log_in()))
             namespace = namespace or client.connection.namespace
             with suppress(NotFound):  # the operator is not installed yet
-                nodes = map(BKENode.model_validate, await client.items(BKE_NODES))
-                stored = {node.key: node for node in nodes}
-                for each in await client.items(BKE_CLUSTERS):
+                only, found = "", await client.items_if_allowed(BKE_NODES)
+                if found is None:
+                    only = namespace or _namespace_of(manifests)
+                    found = await client.items(BKE_NODES, only)
+                    report.skipped.append(f"duplicates of BKENodes outside namespace {only}")
+                stored = {node.key: node for node in map(BKENode.model_validate, found)}
+                for each in await client.items(BKE_CLUSTERS, only):
                     clusters[Metadata.model_validate(each["metadata"]).key] = each
         except Error as error:
             report.skipped.append(f"duplicates of the cluster's BKENodes: {error}")
@@ -61,6 +65,13 @@ async def check(
     if not report.verdicts:
         raise Error("there is no BKENode or BKECluster in these files")
     return report
+
+
+def _namespace_of(manifests: Sequence[Manifest]) -> str:
+    """Return the first namespace that one of our objects in these files names."""
+    given = (each.obj.get("metadata") for each in manifests if rules.concerns_us(each))
+    named = (each.get("namespace") for each in given if isinstance(each, dict))
+    return next((each for each in named if each and isinstance(each, str)), "default")
 
 
 class _Run:

@@ -1,5 +1,6 @@
 """The workers that would come and go, by the size of a pool or because their manifests are gone."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -22,7 +23,7 @@ class Move(NamedTuple):
     why: Value
 
 
-async def moves(objects: Objects, cluster: Key, workload: Client) -> list[Move]:
+async def moves(objects: Objects, cluster: Key, workload: Client | None) -> list[Move]:
     absent = objects.absent(cluster)
     pruned = [key.name for kind, key in absent if kind == BKE_NODES.kind]
     found = list(_removals(pruned, f"it {PRUNED}"))
@@ -35,7 +36,8 @@ async def moves(objects: Objects, cluster: Key, workload: Client) -> list[Move]:
         choice = choose(PoolObservation(pool, members, taken, pool.record.tried_with))
         found += [Move(pool.key_for(ip).name, "Join", Value("ip", "", ip)) for ip in choice.add]
         if choice.surplus:
-            going = first_to_go(pool, choice.own, await pods_to_move(workload))
+            pods = await pods_to_move(workload) if workload else Counter()
+            going = first_to_go(pool, choice.own, pods)
             why = f"its pool is to have {choice.wanted} workers"
             found += _removals([each.node.key.name for each in going[: choice.surplus]], why)
     return found

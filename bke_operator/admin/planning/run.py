@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
+from functools import partial
 
-from bke_operator.admin import rollouts
+from bke_operator.admin import access, rollouts
 from bke_operator.admin.checking.files import Manifest
 from bke_operator.admin.checking.sources import Sources
-from bke_operator.admin.planning import membership, obstacles, snapshot
+from bke_operator.admin.planning import membership, obstacles, reported, snapshot
 from bke_operator.admin.planning.overlay import Objects, Value, overlaid
 from bke_operator.admin.planning.workers import DRAIN, REBOOT, Worker, examined, observations
 from bke_operator.api import names
@@ -77,6 +78,7 @@ async def plan(
     client: Client, given: Sequence[Manifest], namespace: str, *, ssh: bool, copies: bool
 ) -> list[ClusterPlan]:
     """For the clusters that the manifests concern; without any, for all in the namespace."""
+    namespace = await access.scope(client, namespace)
     under_way = heeded(await rollouts.every(client, namespace))
     kinds = BKE_CLUSTERS, BKE_NODES, BKE_POOLS, BKE_PROFILES
     stored = {kind.kind: await client.items(kind, namespace) for kind in kinds}
@@ -90,12 +92,18 @@ async def plan(
         raise Error("there is no BKECluster; run `bke-operator connect`, or choose with -n")
     plans = []
     for key in sorted(concerned or objects.clusters):
-        async with Sources(client, {}).connected(key) as workload:
-            own = in_force(each for each in objects.profiles.values() if each.cluster_key == key)
-            cluster = demand.with_profiles(objects.clusters[key], own)
-            going = tuple(each for each in under_way if each.cluster_key == key)
-            planner = _Planner(client, objects, cluster, own, going, workload)
-            plans.append(await planner.plan(ssh=ssh, copies=copies))
+        own = in_force(each for each in objects.profiles.values() if each.cluster_key == key)
+        cluster = demand.with_profiles(objects.clusters[key], own)
+        going = tuple(each for each in under_way if each.cluster_key == key)
+        planner = partial(_Planner, client, objects, cluster, own, going)
+        if await access.may_read_kubeconfig(client, key):
+            async with Sources(client, {}).connected(key) as workload:
+                plans.append(await planner(workload).plan(ssh=ssh, copies=copies))
+        elif copies:
+            raise Error(f"--rehearse copies the cluster, which takes the role {names.ADMIN_ROLE}")
+        else:
+            known = stored[BKE_CLUSTERS.kind], stored[BKE_NODES.kind]
+            plans.append(await planner(reported.workload(client, key, *known)).estimate())
     return plans
 
 
@@ -108,8 +116,16 @@ class _Planner:
     rollouts: tuple[BKERollout, ...]
     workload: Workload
 
-    async def plan(self, *, ssh: bool, copies: bool) -> ClusterPlan:
-        key, spec, client = self.cluster.key, self.cluster.spec, self.workload.client
+    async def estimate(self) -> ClusterPlan:
+        """Plan without a look at any host, or into the workload cluster."""
+        found, _ = await self._outline(None, ssh=False)
+        found.notes.append(reported.NOTE)
+        return found
+
+    async def _outline(
+        self, client: Client | None, *, ssh: bool
+    ) -> tuple[ClusterPlan, dict[str, Worker]]:
+        key = self.cluster.key
         workers = await asyncio.gather(
             *(examined(seen, self.workload, ssh=ssh) for seen in self._observations())
         )
@@ -119,6 +135,11 @@ class _Planner:
         moves = await membership.moves(self.objects, key, client)
         found.steps += [_step_of(move, by_name) for move in moves]
         found.notes = list(self._notes(workers))
+        return found, by_name
+
+    async def plan(self, *, ssh: bool, copies: bool) -> ClusterPlan:
+        spec, client = self.cluster.spec, self.workload.client
+        found, by_name = await self._outline(client, ssh=ssh)
         draining = [step for step in found.steps if step.disruption in (DRAIN, REBOOT)]
         budgets = await client.items(DISRUPTION_BUDGETS) if draining else []
         for step in draining:
@@ -127,7 +148,7 @@ class _Planner:
         if found.steps and (closed := await gates.first_closed(client, spec.rollout.gates)):
             found.notes.append(f"As seen from here, {closed}")
         if copies and draining:
-            joined = [worker.seen.node for worker in workers if worker.seen.joined]
+            joined = [worker.seen.node for worker in by_name.values() if worker.seen.joined]
             drained = [step.worker for step in draining if step.operation != Purpose.REMOVE]
             found.scene = await snapshot.take(self.workload, spec, joined, drained, budgets)
         return found

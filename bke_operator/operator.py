@@ -19,11 +19,11 @@ import kopf
 from aiohttp import web
 from prometheus_client.aiohttp import make_aiohttp_handler
 
-from bke_operator import sealing, telemetry
+from bke_operator import telemetry
 from bke_operator.admission.certificates import ServingCertificate
 from bke_operator.admission.review import Admission, Request
 from bke_operator.admission.server import serving
-from bke_operator.api import names
+from bke_operator.api import names, sealing
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error
 from bke_operator.api.states import Provisioning

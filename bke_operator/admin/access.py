@@ -2,8 +2,22 @@
 
 from bke_operator.api import names
 from bke_operator.api.base import Key
+from bke_operator.api.errors import Error
 from bke_operator.kube.client import ApiError, Client
-from bke_operator.kube.resources import BKE_NODES, SECRETS
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, CRDS, SECRETS
+
+
+async def require_installation(management: Client) -> None:
+    """Fail if our CRDs are known to be missing. A user of one namespace may not ask."""
+    try:
+        definition = await management.get_metadata(CRDS, Key("", BKE_CLUSTERS.crd_name))
+    except ApiError as error:
+        if error.status != 403:
+            raise
+        return
+    if definition is None:
+        server = management.connection.server
+        raise Error(f"the operator is not installed at {server}; run `bke-operator install`")
 
 
 async def scope(client: Client, namespace: str) -> str:

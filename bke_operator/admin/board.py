@@ -12,7 +12,6 @@ from typing import Any
 from bke_operator.admin import access, outcomes
 from bke_operator.admin.outcomes import Outcome, Unfinished
 from bke_operator.admin.progress import Report, Selection, progress_of
-from bke_operator.admin.setup.connect import require_installation
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
@@ -144,7 +143,7 @@ async def board(
         except ApiError as error:
             if kind is BKE_NODES or kind in needed:
                 if isinstance(error, NotFound):
-                    await require_installation(client)
+                    await access.require_installation(client)
                 raise
     watches = [asyncio.create_task(found.caches[kind].run()) for kind in kinds]
     try:

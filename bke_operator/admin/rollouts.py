@@ -4,26 +4,24 @@ import asyncio
 import time
 from collections.abc import Callable, Sequence
 
-from bke_operator import remedies
 from bke_operator.admin import access
-from bke_operator.admin.setup.connect import require_installation
 from bke_operator.admin.waiting import POLL_SECONDS
-from bke_operator.api import names
+from bke_operator.api import names, remedies
 from bke_operator.api.base import Object
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.api.rollout import BKERollout
+from bke_operator.api.wording import listed
 from bke_operator.kube.client import Client, Conflict
 from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, BKE_ROLLOUTS
-from bke_operator.wording import listed
 
 _RETRY = {"annotations": {names.RETRY: ""}}
 
 
 async def every(client: Client, namespace: str) -> list[BKERollout]:
     """Return the rollouts, the oldest first."""
-    await require_installation(client)
+    await access.require_installation(client)
     namespace = await access.scope(client, namespace)
     found = map(BKERollout.model_validate, await client.items(BKE_ROLLOUTS, namespace))
     return sorted(found, key=lambda each: (each.metadata.creation_timestamp or "", each.key))

@@ -8,15 +8,15 @@ import asyncio
 from collections.abc import Set
 from dataclasses import dataclass, field
 
-from bke_operator import sealing
+from bke_operator.api import sealing
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
+from bke_operator.api.sealing import Keyring, SealError
 from bke_operator.kube.client import ApiError, Client, Conflict, NotFound
 from bke_operator.kube.resources import BKE_NODES, SECRETS
 from bke_operator.management.keys import KEY_SECRET, key_secret, keyring_of
 from bke_operator.management.passwords import replace_password
-from bke_operator.sealing import Keyring, SealError
 
 _AT_ONCE = 8
 _TRIES = 20

@@ -7,9 +7,9 @@ from bke_operator.admission.defaults import normalise
 from bke_operator.api import names
 from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
+from bke_operator.api.sealing import looks_sealed
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import BKE_NODES, SECRETS
-from bke_operator.sealing import looks_sealed
 
 _KUBECTLS_COPY = "kubectl.kubernetes.io/last-applied-configuration"
 

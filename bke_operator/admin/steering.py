@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from bke_operator.admin import access, rollouts
 from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.progress import Selection
-from bke_operator.admin.setup.connect import require_installation
 from bke_operator.api import names
 from bke_operator.api import rollout as api
 from bke_operator.api.base import Key
@@ -16,10 +15,10 @@ from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Purpose, Result, Stage
 from bke_operator.api.rollout import BKERollout, PatchSettings, Workers
+from bke_operator.api.wording import listed
 from bke_operator.controllers.worker import asked
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, NODES
-from bke_operator.wording import listed
 from bke_operator.workload import departure
 from bke_operator.workload.nodes import Node
 
@@ -27,7 +26,7 @@ _LOOK_SECONDS = 5
 
 
 async def find(client: Client, chosen: Selection) -> list[BKENode]:
-    await require_installation(client)
+    await access.require_installation(client)
     namespace = await access.scope(client, chosen.namespace)
     stored = await client.items(BKE_NODES, namespace, labelSelector=chosen.labels)
     nodes = sorted(filter(chosen.has, map(BKENode.model_validate, stored)), key=lambda n: n.key)

@@ -10,9 +10,9 @@ from bke_operator.api.base import Object, key_of
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Purpose, Requests
+from bke_operator.api.wording import listed
 from bke_operator.kube.client import ApiError, Client, Conflict
 from bke_operator.kube.resources import BKE_NODES
-from bke_operator.wording import listed
 
 _SECONDS = 120
 _SPENT = (names.CONFIRM_REMOVAL, names.FORCE_DRAIN, names.ABANDON_HOST)

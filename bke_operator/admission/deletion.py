@@ -8,11 +8,11 @@ from bke_operator.api.base import Key, key_of
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
+from bke_operator.api.wording import listed
 from bke_operator.kube.client import Client
 from bke_operator.kube.login import from_secret
 from bke_operator.kube.resources import BKE_CLUSTERS, NODES, SECRETS
 from bke_operator.management.secrets import decoded
-from bke_operator.wording import listed
 from bke_operator.workload import departure
 from bke_operator.workload.drain import Absence, Drain, DrainOptions
 from bke_operator.workload.nodes import Node

@@ -3,10 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from bke_operator import sealing
 from bke_operator.admission import field_rules
 from bke_operator.admission.problems import Problem, shown
-from bke_operator.api import names, record, syntax
+from bke_operator.api import names, record, sealing, syntax
 from bke_operator.api.checks import OWNERSHIP, Check
 from bke_operator.api.node import Bastion, BKENode, NodeSpec
 from bke_operator.api.states import Provisioning

@@ -3,12 +3,12 @@
 import hmac
 from contextlib import suppress
 
-from bke_operator import sealing
 from bke_operator.admission.problems import Problem
+from bke_operator.api import sealing
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
+from bke_operator.api.sealing import Keyring, SealError
 from bke_operator.management.keys import KeyStore
-from bke_operator.sealing import Keyring, SealError
 
 
 async def sealed(node: BKENode, old: BKENode | None, keys: KeyStore) -> str:

@@ -5,11 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from difflib import get_close_matches
 
-from bke_operator import tables
 from bke_operator.admission import field_rules, staging_rules
 from bke_operator.admission.kubelet_fields import KUBELET_FIELDS
 from bke_operator.admission.problems import Problem, shown
-from bke_operator.api import names
+from bke_operator.api import names, tables
 from bke_operator.api.profile import BKEHostProfile, File, ProfileSpec
 from bke_operator.provisioners import packages, templates
 from bke_operator.provisioners.profiles import containerd_settings, sysctl_name

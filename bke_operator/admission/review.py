@@ -28,6 +28,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, Kubelet, Object, key_of
 from bke_operator.api.node import BKENode
 from bke_operator.api.pool import BKENodePool
+from bke_operator.api.sealing import SealError
 from bke_operator.api.states import ClusterState, Provisioning
 from bke_operator.kube.client import Client
 from bke_operator.kube.resources import BKE_NODES, BKE_POOLS
@@ -37,7 +38,6 @@ from bke_operator.management.keys import KeyStore
 from bke_operator.management.passwords import scrubbed
 from bke_operator.provisioners import profiles
 from bke_operator.provisioners.plan import select
-from bke_operator.sealing import SealError
 
 
 @dataclass(frozen=True)

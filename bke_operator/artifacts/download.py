@@ -14,9 +14,9 @@ import aiohttp
 
 from bke_operator import __version__
 from bke_operator.api.states import Reason
+from bke_operator.artifacts.basic_auth import basic_auth
 from bke_operator.artifacts.problems import Problem
 from bke_operator.artifacts.sources import Remote
-from bke_operator.basic_auth import basic_auth
 
 _CHUNK = 1 << 20
 _MAX_CHECKSUM_FILE = 1 << 16

@@ -86,6 +86,7 @@ def connect(
     context: Context = None,
 ) -> None:
     """Let the operator add workers to a cluster."""
+    from bke_operator.admin.access import require_installation
     from bke_operator.admin.setup import connect as connecting
     from bke_operator.api.base import Key
     from bke_operator.kube.client import Client
@@ -100,7 +101,7 @@ def connect(
             connection = await login(workload_kubeconfig or kubeconfig, workload_context)
         async with Client(connection) as workload:
             if print_workers:
-                await connecting.require_installation(management)
+                await require_installation(management)
                 secret = credentials or f"{name}-ssh"
                 await _print_workers(management, workload, key, secret, ssh_user, ssh_port)
                 return

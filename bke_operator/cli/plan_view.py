@@ -10,8 +10,8 @@ from pydantic.alias_generators import to_camel
 
 from bke_operator.admin.planning.run import ClusterPlan, Step
 from bke_operator.api.base import Key, Object
+from bke_operator.api.wording import listed
 from bke_operator.cli.tables import aligned, plain
-from bke_operator.wording import listed
 from bke_operator.workload.scene import Findings
 
 _HEADINGS = ("Wave", "Worker", "Group", "Operation", "Disruption", "Changes")

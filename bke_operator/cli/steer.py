@@ -143,7 +143,7 @@ async def _ask(
 ) -> Judge:
     from bke_operator.admin import outcomes, steering
     from bke_operator.api.record import Purpose
-    from bke_operator.wording import listed
+    from bke_operator.api.wording import listed
 
     for line in (await steering.outages(client, nodes))[:10]:
         typer.echo(f"{'If it needs a drain: ' * (verb == 'Update')}{plain(line)}.", err=True)
@@ -167,7 +167,7 @@ async def _ask(
 
 async def _cancel(client: "Client", nodes: Sequence["BKENode"]) -> Judge | None:
     from bke_operator.admin import steering
-    from bke_operator.wording import listed
+    from bke_operator.api.wording import listed
 
     if not (requests := await steering.cancel(client, nodes)):
         hint = "To end automatic work, run `bke-operator rollout cancel`."

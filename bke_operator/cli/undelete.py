@@ -27,7 +27,7 @@ def undelete(
     """
     from bke_operator.admin import steering, undelete
     from bke_operator.admin.progress import Selection
-    from bke_operator.wording import listed
+    from bke_operator.api.wording import listed
 
     async def work(client: "Client") -> None:
         found = await steering.find_to_change(

@@ -10,9 +10,9 @@ from bke_operator.api.base import Key, Metadata, timestamp
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.node import BKENode
 from bke_operator.api.states import Event
+from bke_operator.api.wording import few
 from bke_operator.controllers.notifications import Notifier, payload
 from bke_operator.kube.client import ApiError, Client
-from bke_operator.wording import few
 
 log = logging.getLogger(__name__)
 

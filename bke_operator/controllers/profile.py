@@ -10,13 +10,13 @@ from bke_operator.api.base import Condition, Key, condition, stamp
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode
 from bke_operator.api.profile import BKEHostProfile, ProfileStatus
+from bke_operator.api.wording import listed
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.manager import Reconciler
 from bke_operator.kube.queue import Queue
 from bke_operator.provisioners import references
 from bke_operator.provisioners.plan import select
 from bke_operator.provisioners.profiles import Declared, merge
-from bke_operator.wording import listed
 
 SOURCE_SECONDS = 10  # ConfigMaps are not watched: that would take a right to all of them
 

@@ -7,16 +7,15 @@ import base64
 from collections.abc import Callable
 from contextlib import suppress
 
-from bke_operator import sealing
-from bke_operator.api import names
+from bke_operator.api import names, sealing
 from bke_operator.api.base import Key, Object
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
+from bke_operator.api.sealing import Keyring, SealError
 from bke_operator.kube.cache import Cache
 from bke_operator.kube.client import ApiError, Client, Conflict
 from bke_operator.kube.resources import SECRETS
 from bke_operator.management.secrets import decoded, encoded
-from bke_operator.sealing import Keyring, SealError
 
 KEY_SECRET = Key(names.SYSTEM_NAMESPACE, names.KEY_SECRET)
 BKE_KEY_SECRET = Key("cluster-system", "bke-password-encryption-key")

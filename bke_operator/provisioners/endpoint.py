@@ -11,7 +11,7 @@ from yarl import URL
 
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
-from bke_operator.basic_auth import basic_auth
+from bke_operator.artifacts.basic_auth import basic_auth
 
 CALL_SECONDS = 30
 _MAX_ANSWER = 1 << 20

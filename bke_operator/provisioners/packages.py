@@ -18,7 +18,7 @@ from bke_operator.api.packing import unpack
 from bke_operator.api.rollout import BKERollout, PatchSettings
 from bke_operator.api.states import Reason
 from bke_operator.api.upkeep import Patches
-from bke_operator.wording import few
+from bke_operator.api.wording import few
 
 KUBERNETES_PACKAGES = (
     *("kubelet", "kubeadm", "kubectl", "kubernetes-cni", "cri-tools", "cri-o"),

@@ -4,8 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from bke_operator import tables
-from bke_operator.api import names
+from bke_operator.api import names, tables
 from bke_operator.api.base import Kubelet, fingerprint
 from bke_operator.api.cluster import ClusterSpec, Proxy
 from bke_operator.api.node import BKENode

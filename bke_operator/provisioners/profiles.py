@@ -7,8 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, Literal
 
-from bke_operator import tables
-from bke_operator.api import names
+from bke_operator.api import names, tables
 from bke_operator.api.profile import BKEHostProfile, Impact, ProfileSpec, User
 
 Kind = Literal[

@@ -4,13 +4,14 @@ import base64
 from contextlib import suppress
 from dataclasses import replace
 
-from bke_operator import sealing
+from bke_operator.api import sealing
 from bke_operator.api.base import Key
 from bke_operator.api.cluster import BKECluster, ClusterSpec
 from bke_operator.api.errors import Error, Failure
 from bke_operator.api.hooks import Hook
 from bke_operator.api.node import BKENode
 from bke_operator.api.profile import File
+from bke_operator.api.sealing import SealError
 from bke_operator.api.states import Reason
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import CONFIG_MAPS, KUBELET_CONFIGS, SECRETS
@@ -19,7 +20,6 @@ from bke_operator.management.keys import KeyStore
 from bke_operator.management.secrets import decoded, labelled, read_labelled
 from bke_operator.provisioners.kubelet_template import Template
 from bke_operator.provisioners.plan import Plan, Script, Secrets, secrets_of_cluster
-from bke_operator.sealing import SealError
 
 
 async def read_password(keys: KeyStore, node: BKENode) -> str:

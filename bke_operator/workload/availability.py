@@ -6,9 +6,9 @@ from datetime import datetime, timedelta
 
 from bke_operator.api.base import Object, timestamp
 from bke_operator.api.record import Availability, Baseline, Owner
+from bke_operator.api.wording import few
 from bke_operator.kube import pod_resources
 from bke_operator.kube.pod_resources import Amounts, is_finished
-from bke_operator.wording import few
 from bke_operator.workload import placement, pods
 from bke_operator.workload.census import Census
 from bke_operator.workload.nodes import Node

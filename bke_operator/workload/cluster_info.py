@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 import yaml
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.base import Key, Object
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import (

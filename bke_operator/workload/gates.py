@@ -12,9 +12,9 @@ from yarl import URL
 
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.staging import Gate, Prometheus
+from bke_operator.api.wording import listed
 from bke_operator.kube.client import ApiError, Client
 from bke_operator.kube.resources import SERVICES, Resource
-from bke_operator.wording import listed
 
 _SECONDS = 10
 _MAX_ANSWER = 1 << 20

@@ -7,9 +7,8 @@ import sys
 
 import pytest
 
-from bke_operator import sealing
 from bke_operator.admin import rotate
-from bke_operator.api import names
+from bke_operator.api import names, sealing
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error
 from bke_operator.cli.rotate_key import rotate_key

@@ -7,8 +7,7 @@ import secrets
 import pytest
 import yaml
 
-from bke_operator import sealing
-from bke_operator.api import names
+from bke_operator.api import names, sealing
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode

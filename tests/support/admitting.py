@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from cryptography.hazmat.primitives import padding
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
-from bke_operator import sealing
+from bke_operator.api import sealing
 from bke_operator.api.base import Object, key_of
 from bke_operator.api.node import BKENode
 from bke_operator.kube.client import ApiError, Client

@@ -6,12 +6,12 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from bke_operator import sealing
+from bke_operator.api import sealing
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
+from bke_operator.api.sealing import Keyring, SealError
 from bke_operator.management.keys import key_secret, keyring_of
 from bke_operator.management.passwords import scrubbed
-from bke_operator.sealing import Keyring, SealError
 from tests.support.admitting import as_bke_stores
 
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=60)

@@ -8,9 +8,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from bke_operator import sealing
 from bke_operator.admin.checking.rules import Verdict
-from bke_operator.api import names
+from bke_operator.api import names, sealing
 from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster, ClusterSpec
 from bke_operator.api.errors import Error, Failure

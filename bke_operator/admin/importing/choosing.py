@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Set
 from bke_operator.admin.importing.hosts import Host, Listing
 from bke_operator.admin.importing.roles import Roles, hints_at_master, roles_of
 from bke_operator.api.errors import Error
-from bke_operator.wording import few
+from bke_operator.api.wording import few
 
 _EVERY, _NONE = "all", "ungrouped"  # as Ansible calls them
 

@@ -9,7 +9,7 @@ from ipaddress import IPv4Address
 from bke_operator.api.addresses import MAX_ADDRESSES
 from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
-from bke_operator.tables import below
+from bke_operator.api.tables import below
 
 
 @dataclass

@@ -14,7 +14,7 @@ from bke_operator.admin.importing.hosts import (
 )
 from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
-from bke_operator.tables import below
+from bke_operator.api.tables import below
 
 _HOST_KEYS = ("role", "reset", "ssh", "openSSH", "hostname", "privateAddress", "installFlags")
 _LOGIN_KEYS = ("address", "port", "user", "hostKey")

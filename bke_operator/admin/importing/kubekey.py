@@ -14,7 +14,7 @@ from bke_operator.admin.importing.hosts import (
 )
 from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
-from bke_operator.tables import below
+from bke_operator.api.tables import below
 
 _HOST_KEYS = ("name", "address", "internalAddress", "port", "user", "labels", "password", "arch")
 _RANGE = re.compile(r"([^\[]*)\[(\d{1,9}):(\d{1,9})\]")

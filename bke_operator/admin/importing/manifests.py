@@ -18,7 +18,7 @@ from bke_operator.api.base import Object
 from bke_operator.api.errors import Error
 from bke_operator.api.states import Provisioning
 from bke_operator.api.syntax import is_dns_name
-from bke_operator.wording import few, listed
+from bke_operator.api.wording import few, listed
 
 _PER_HOST = ("hostname", "hostKey")  # which a pool does without
 _WEIGHTY = re.compile(r"ansible_|ssh|kubelet|containerd|proxy|address|label|taint|^--|key", re.I)

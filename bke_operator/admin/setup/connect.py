@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 import yaml
 
+from bke_operator.admin.access import require_installation
 from bke_operator.admin.waiting import wait_until
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
-from bke_operator.kube.client import ApiError, Client, NotFound
+from bke_operator.kube.client import Client, NotFound
 from bke_operator.kube.login import from_secret
 from bke_operator.kube.resources import (
     BKE_CLUSTERS,
-    CRDS,
     NAMESPACES,
     SECRETS,
     SERVICE_ACCOUNTS,
@@ -148,19 +148,6 @@ def _reachable(found: ClusterInfo) -> str:
     """Return the cluster's endpoint, unless only its own hosts know that name."""
     is_private = joining.builder(found) == "KubeKey" and found.servers
     return found.servers[0] if is_private else found.endpoint
-
-
-async def require_installation(management: Client) -> None:
-    """Fail if our CRDs are known to be missing. A user of one namespace may not ask."""
-    try:
-        definition = await management.get_metadata(CRDS, Key("", BKE_CLUSTERS.crd_name))
-    except ApiError as error:
-        if error.status != 403:
-            raise
-        return
-    if definition is None:
-        server = management.connection.server
-        raise Error(f"the operator is not installed at {server}; run `bke-operator install`")
 
 
 async def wait_until_joinable(management: Client, key: Key, seconds: float) -> None:

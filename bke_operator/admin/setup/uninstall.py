@@ -6,6 +6,7 @@ from bke_operator.admin.waiting import wait_until
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.errors import Error
+from bke_operator.api.wording import few
 from bke_operator.kube.client import Client, NotFound
 from bke_operator.kube.resources import (
     BKE_NODES,
@@ -28,7 +29,6 @@ from bke_operator.manifests.rbac import (
     workload_rbac,
 )
 from bke_operator.manifests.token_policy import token_policy
-from bke_operator.wording import few
 from bke_operator.workload.kubeconfig import Kubeconfig
 
 _CRD_SECONDS = 60

@@ -2,20 +2,20 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.base import Condition, condition
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.record import Purpose
 from bke_operator.api.rollout import BKERollout
 from bke_operator.api.upkeep import StoppedChange
 from bke_operator.api.versions import upgrade_problem
+from bke_operator.api.wording import listed
 from bke_operator.controllers.disruption import budget
 from bke_operator.controllers.disruption.ledger import Ledger
 from bke_operator.controllers.disruption.member import Member
 from bke_operator.controllers.operations import OPERATIONS, inputs_of
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import Wait
-from bke_operator.wording import listed
 
 _PASSING = (budget.FOR_TURN, budget.FOR_WORKLOADS)
 # For each reason of a worker's UpToDate, the cluster's own reason and message.

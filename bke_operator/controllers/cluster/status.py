@@ -11,12 +11,12 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import JOINING, ClusterState, State
+from bke_operator.api.wording import listed
 from bke_operator.controllers.cluster import conditions
 from bke_operator.controllers.disruption.ledger import Ledger
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.rollout import canary
 from bke_operator.controllers.worker import proved
-from bke_operator.wording import listed
 from bke_operator.workload import joining
 from bke_operator.workload.connections import ConnectionState
 

@@ -10,15 +10,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from bke_operator import remedies
-from bke_operator.api import names
+from bke_operator.api import names, remedies
 from bke_operator.api.base import Key, timestamp
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.record import Baseline, Disruption, Purpose, Stage, Switching
 from bke_operator.api.upkeep import StoppedChange
+from bke_operator.api.wording import listed
 from bke_operator.controllers.disruption.member import Demand, Member
 from bke_operator.controllers.wait import Wait
-from bke_operator.wording import listed
 
 # The reasons of waits.
 FOR_TURN = "WaitingForTurn"  # all is well, and others go first

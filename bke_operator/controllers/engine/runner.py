@@ -25,8 +25,8 @@ from collections.abc import Iterable
 from contextlib import AsyncExitStack, suppress
 from itertools import count
 
-from bke_operator import remedies, telemetry
-from bke_operator.api import names
+from bke_operator import telemetry
+from bke_operator.api import names, remedies
 from bke_operator.api.base import Key, timestamp
 from bke_operator.api.errors import Failure, Harm
 from bke_operator.api.record import Delay, Result, Stage

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from bke_operator import remedies, telemetry
-from bke_operator.api import names
+from bke_operator import telemetry
+from bke_operator.api import names, remedies
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode

@@ -5,11 +5,11 @@ import logging
 import re
 from dataclasses import replace
 
-from bke_operator import sealing
-from bke_operator.api import names
+from bke_operator.api import names, sealing
 from bke_operator.api.base import Object
 from bke_operator.api.node import BKENode
 from bke_operator.api.record import Disruption, HostRecord, Purpose, Record, Stage, Stop
+from bke_operator.api.sealing import SealError
 from bke_operator.api.states import Reason, State
 from bke_operator.api.versions import is_version
 from bke_operator.controllers.context import Context
@@ -17,7 +17,6 @@ from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.resources import BKE_NODES
 from bke_operator.management.passwords import replace_password
-from bke_operator.sealing import SealError
 
 log = logging.getLogger(__name__)
 

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator
 
-from bke_operator import remedies
-from bke_operator.api import names
+from bke_operator.api import names, remedies
+from bke_operator.api.wording import few
 from bke_operator.controllers.operations import STAGED
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.worker import asked, conditions, trouble
 from bke_operator.controllers.worker.observation import Observation
-from bke_operator.wording import few
 
 _TOLD = ("SettingsChanged", "KubeletAhead", "NotApplied", "Blocked")  # the reasons of UpToDate
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from datetime import timedelta
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.base import condition, stamp, timestamp
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import LastFailure, NodeRef, NodeStatus

@@ -10,12 +10,12 @@ from bke_operator.api.record import HostRecord, Proof, Record
 from bke_operator.api.states import Event, Reason, State, StepName
 from bke_operator.api.target import Credentials
 from bke_operator.api.versions import is_below, is_version
+from bke_operator.api.wording import few
 from bke_operator.controllers.engine.attempt import Attempt, Outcome
 from bke_operator.controllers.steps.power import switch_on
 from bke_operator.controllers.steps.waiting import next_boot, node_until
 from bke_operator.controllers.worker import preflight, probing
 from bke_operator.provisioners.host import Changes, Facts, Host, Needs, Standing
-from bke_operator.wording import few
 from bke_operator.workload.nodes import Node
 from bke_operator.workload.tokens import Tokens
 

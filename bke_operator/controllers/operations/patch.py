@@ -9,6 +9,7 @@ from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Purpose, Result
 from bke_operator.api.states import Event, Reason, State
+from bke_operator.api.wording import few
 from bke_operator.controllers.disruption.member import Rules
 from bke_operator.controllers.engine.failures import Kind, kind_of
 from bke_operator.controllers.engine.operation import Conclusion, Delivery, Operation, Shown
@@ -27,7 +28,6 @@ from bke_operator.controllers.steps.reboot import (
 from bke_operator.controllers.steps.taking_out import SETTLE
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.provisioners.packages import remarks
-from bke_operator.wording import few
 
 
 def _due(seen: Observation) -> str:

@@ -4,12 +4,12 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime
 from itertools import islice
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.base import Condition, condition, stamp
 from bke_operator.api.pool import PoolStatus, SetAside
+from bke_operator.api.wording import listed
 from bke_operator.controllers.pool.choice import Choice, Member, PoolObservation, is_stopped
 from bke_operator.controllers.wait import Wait
-from bke_operator.wording import listed
 
 MAX_SET_ASIDE = 50
 

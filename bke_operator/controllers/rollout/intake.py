@@ -18,12 +18,12 @@ from bke_operator.api.rollout import BKERollout, RolloutRecord, Workers
 from bke_operator.api.selectors import matches
 from bke_operator.api.staging import Selector
 from bke_operator.api.states import Event
+from bke_operator.api.wording import listed
 from bke_operator.controllers.context import Context
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.worker import asked
 from bke_operator.provisioners.plan import spec_labels
 from bke_operator.provisioners.profiles import merge
-from bke_operator.wording import listed
 
 _ALL = {"all", "now", "true"}
 _POLICIES = {

@@ -2,8 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from bke_operator import remedies
-from bke_operator.api import names
+from bke_operator.api import names, remedies
 from bke_operator.api.record import Disruption, Purpose, Result, Stage, Stop
 from bke_operator.api.rollout import BKERollout
 from bke_operator.api.states import Reason

@@ -6,18 +6,18 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.base import Condition, condition, stamp, timestamp
 from bke_operator.api.cluster import BKECluster
 from bke_operator.api.record import Purpose, Stage
 from bke_operator.api.rollout import BKERollout, Counts, Phase, RolloutStatus, WorkerException
+from bke_operator.api.wording import listed
 from bke_operator.controllers.disruption import budget
 from bke_operator.controllers.disruption.ledger import Ledger
 from bke_operator.controllers.disruption.member import Share, Standing
 from bke_operator.controllers.operations import inputs_of
 from bke_operator.controllers.rollout import demand, shares
 from bke_operator.controllers.wait import DRY_RUN, PAUSED, Wait
-from bke_operator.wording import listed
 
 _SHOWN = 20
 _ORDER = (Standing.FAILED, Standing.ACTIVE, Standing.WAITING, Standing.SKIPPED, Standing.CANCELLED)

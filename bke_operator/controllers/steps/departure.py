@@ -3,7 +3,7 @@
 from dataclasses import replace
 from datetime import datetime, timedelta
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Removal, Stage
 from bke_operator.api.states import Reason

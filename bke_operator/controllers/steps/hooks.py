@@ -6,8 +6,7 @@ may run twice, and is never left out.
 
 from collections.abc import Sequence
 
-from bke_operator import remedies
-from bke_operator.api import names
+from bke_operator.api import names, remedies
 from bke_operator.api.base import fingerprint
 from bke_operator.api.errors import Failure, NotYet
 from bke_operator.api.hooks import Hook

@@ -3,12 +3,12 @@
 from bke_operator.api.errors import Failure, Harm
 from bke_operator.api.record import Stage
 from bke_operator.api.states import Reason, Retry
+from bke_operator.api.wording import few
 from bke_operator.controllers.engine.failures import Kind, kind_of
 from bke_operator.controllers.engine.operation import Again, step
 from bke_operator.controllers.engine.work import Work
 from bke_operator.controllers.steps.host import facts
 from bke_operator.provisioners.host import UNDO_AFTER_BOOT_SECONDS, UNDO_SECONDS
-from bke_operator.wording import few
 
 _MARGIN_SECONDS, _LOOK_SECONDS, _SSHD_SECONDS = 15, 5, 120
 _REJECTIONS = 4  # each may count towards a lock-out of the account

@@ -8,6 +8,7 @@ from bke_operator.api.record import Purpose, Result, Stage
 from bke_operator.api.rollout import BKERollout, PatchSettings, RolloutRecord
 from bke_operator.api.staging import HistoryEntry
 from bke_operator.api.states import Reason, StepName
+from bke_operator.api.wording import few
 from bke_operator.controllers.engine import records
 from bke_operator.controllers.engine.operation import Again, Conclusion, step
 from bke_operator.controllers.engine.work import Work
@@ -18,7 +19,6 @@ from bke_operator.controllers.steps.taking_out import drain
 from bke_operator.provisioners import packages
 from bke_operator.provisioners.host import Changes
 from bke_operator.provisioners.packages import UNFINISHED, Order, Patch, Survey
-from bke_operator.wording import few
 
 
 @step()

@@ -4,7 +4,7 @@ from contextlib import suppress
 from datetime import datetime
 from functools import partial
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Purpose, Switching
 from bke_operator.api.states import Event, Reason, StepName

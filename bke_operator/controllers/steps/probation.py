@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.base import Key
 from bke_operator.api.states import StepName
+from bke_operator.api.wording import few
 from bke_operator.controllers.engine import records
 from bke_operator.controllers.engine.operation import Again, Condition, GivenUp, Step, step
 from bke_operator.controllers.engine.work import Work
@@ -12,7 +13,6 @@ from bke_operator.controllers.proof.watch import Look
 from bke_operator.controllers.steps import workloads
 from bke_operator.controllers.steps.host import check_host
 from bke_operator.controllers.steps.taking_out import RETURN, always, drain, shun, take_turn
-from bke_operator.wording import few
 from bke_operator.workload import availability
 
 _KUBELET_SETTLE_SECONDS = 6  # it reports pressure, and evicts, in rounds of ten seconds

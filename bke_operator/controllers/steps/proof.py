@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.checks import Check
 from bke_operator.api.errors import Failure, Harm
 from bke_operator.api.record import Stage

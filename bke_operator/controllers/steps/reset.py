@@ -2,12 +2,12 @@
 
 import asyncio
 
-from bke_operator import remedies
-from bke_operator.api import names
+from bke_operator.api import names, remedies
 from bke_operator.api.base import key_of
 from bke_operator.api.checks import Check
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Event, Reason, StepName
+from bke_operator.api.wording import few
 from bke_operator.controllers.engine.attempt import Attempt
 from bke_operator.controllers.engine.keeper import Superseded
 from bke_operator.controllers.engine.operation import Again, step
@@ -16,7 +16,6 @@ from bke_operator.controllers.steps import surge
 from bke_operator.controllers.steps.fence import Fence
 from bke_operator.kube.pod_resources import is_finished
 from bke_operator.provisioners.host import Facts, Standing
-from bke_operator.wording import few
 from bke_operator.workload import pods
 from bke_operator.workload.drain import forget_pods
 from bke_operator.workload.nodes import Node

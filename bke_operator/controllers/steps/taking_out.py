@@ -6,11 +6,11 @@ from contextlib import suppress
 from datetime import timedelta
 from functools import partial
 
-from bke_operator import remedies
-from bke_operator.api import names
+from bke_operator.api import names, remedies
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.record import Baseline, Owner, Purpose, Stage
 from bke_operator.api.states import Event, StepName
+from bke_operator.api.wording import few
 from bke_operator.controllers.disruption.budget import PASSING
 from bke_operator.controllers.engine.attempt import Attempt
 from bke_operator.controllers.engine.operation import (
@@ -26,7 +26,6 @@ from bke_operator.controllers.steps import hooks, surge, workloads
 from bke_operator.controllers.wait import Wait
 from bke_operator.kube.backoff import backoff
 from bke_operator.kube.resources import PODS
-from bke_operator.wording import few
 from bke_operator.workload import lifecycle, marks, placement, pods
 from bke_operator.workload.drain import Absence, Drain, DrainOptions, Remainder
 from bke_operator.workload.lifecycle import Phase

@@ -3,7 +3,7 @@
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.errors import Harm
 from bke_operator.api.record import Baseline, Owner, Result
 from bke_operator.api.states import StepName

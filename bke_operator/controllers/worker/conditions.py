@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from bke_operator import remedies
+from bke_operator.api import remedies
 from bke_operator.api.base import Condition, condition
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.record import Proof, Purpose
 from bke_operator.api.states import HEALTHY, Reason, Retry
+from bke_operator.api.wording import few
 from bke_operator.controllers.worker import asked, probing
 from bke_operator.controllers.worker.observation import Observation
-from bke_operator.wording import few
 
 _UNSET = ClusterSpec().host_settings
 

@@ -1,7 +1,6 @@
 """Digests of what an operation depends on. They tell when it is worth starting it anew."""
 
-from bke_operator import sealing
-from bke_operator.api import names
+from bke_operator.api import names, sealing
 from bke_operator.api.node import LastFailure
 from bke_operator.api.states import Reason, Retry, State
 from bke_operator.controllers.worker.observation import Observation

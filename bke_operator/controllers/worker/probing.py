@@ -3,17 +3,16 @@
 from dataclasses import replace
 from datetime import datetime
 
-from bke_operator import remedies, sealing
-from bke_operator.api import names
+from bke_operator.api import names, remedies, sealing
 from bke_operator.api.base import timestamp
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Correction, Probation, Purpose
 from bke_operator.api.states import Reason, Retry
 from bke_operator.api.upkeep import HostStatus
+from bke_operator.api.wording import few
 from bke_operator.controllers.worker import asked
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.provisioners.host import Changes, Facts, Host, Needs
-from bke_operator.wording import few
 from bke_operator.workload.joining import api_proxy
 
 TROUBLE_SECONDS = 120  # between probes of a host that is down or out of reach

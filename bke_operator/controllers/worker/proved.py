@@ -9,8 +9,7 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Literal
 
-from bke_operator import remedies, tables
-from bke_operator.api import names
+from bke_operator.api import names, remedies, tables
 from bke_operator.api.base import Model, Object
 from bke_operator.api.cluster import BKECluster, ClusterSpec
 from bke_operator.api.packing import pack, unpack

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator, Sequence
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.checks import Check, Finding
 from bke_operator.api.versions import Version
 from bke_operator.artifacts import Component

@@ -10,6 +10,7 @@ from bke_operator.api import names
 from bke_operator.api.checks import Check, Finding, require_none_blocks
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
+from bke_operator.api.tables import Table
 from bke_operator.api.versions import Version
 from bke_operator.provisioners import redaction
 from bke_operator.provisioners.plan import Plan
@@ -18,7 +19,6 @@ from bke_operator.provisioners.ssh.runner import Runner, function
 from bke_operator.provisioners.ssh.runtime import Runtime, full_name
 from bke_operator.provisioners.ssh.settings import containerd, registries
 from bke_operator.provisioners.ssh.transport.shell import Result, assignments
-from bke_operator.tables import Table
 
 _LOG_PREFIX = re.compile(r'time="[^"]*" level=\w+ msg=')
 _NO_TOKEN = re.compile(r"anonymous token|insufficient_scope|401 Unauthorized|403 Forbidden")

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Self
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.provisioners.ssh.settings import containerd
 
 # Without one of these no Pod starts, whatever containerd says.

@@ -2,8 +2,8 @@
 
 import pytest
 
-from bke_operator import sealing
 from bke_operator.admission.reading import read_cluster, read_node
+from bke_operator.api import sealing
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.node import BKENode
 from bke_operator.artifacts import Component, Wanted, sources

@@ -9,6 +9,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Failure
 from bke_operator.api.record import Disruption, Purpose, Removal, Requests, Stage, Stop
+from bke_operator.api.sealing import Keyring, binding
 from bke_operator.api.states import Reason, State, StepName
 from bke_operator.api.versions import upgrade_problem
 from bke_operator.controllers.disruption.budget import Budget
@@ -18,7 +19,6 @@ from bke_operator.controllers.node.decision import Action, decide
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.controllers.rollout.members import member_of
 from bke_operator.controllers.wait import Wait
-from bke_operator.sealing import Keyring, binding
 from tests.support.observing import INFO, NOW, TEST_MODE, bkecluster, bkenode, node, pinned, seen
 
 BY_BKE = node(owner="", providerID=bkenode().provider_id)

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import tomli_w
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.checks import Check, Finding
 from bke_operator.api.cluster import Containerd
+from bke_operator.api.tables import KeyPath, Table
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.host import Change, Needs
 from bke_operator.provisioners.plan import Plan
@@ -17,7 +18,6 @@ from bke_operator.provisioners.ssh.settings import containerd, services
 from bke_operator.provisioners.ssh.settings.containerd import CONFIG, CRI, CRI_RUNTIME
 from bke_operator.provisioners.ssh.settings.kubeadm import pause_image
 from bke_operator.provisioners.ssh.settings.registries import CERTS_DIR
-from bke_operator.tables import KeyPath, Table
 
 # Keys for which we write no more than a default. A GPU's or a network's installer may know better.
 _DEFAULTS = (

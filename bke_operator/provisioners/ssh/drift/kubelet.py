@@ -8,16 +8,15 @@ from dataclasses import replace
 
 import yaml
 
-from bke_operator import tables
-from bke_operator.api import names
+from bke_operator.api import names, tables
 from bke_operator.api.base import flag_name
+from bke_operator.api.tables import Table
 from bke_operator.provisioners.host import Change, Needs
 from bke_operator.provisioners.plan import Plan
 from bke_operator.provisioners.ssh.drift.installed import REPLACED, Installed, Rewrite
 from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.settings.direct import FLAGS_FILE, KUBELET_CONFIG, flags_file
 from bke_operator.provisioners.ssh.settings.kubelet import is_on, kubelet_flags
-from bke_operator.tables import Table
 
 # These stay as the join wrote them. A providerID cannot change.
 _KEPT_FLAGS = ("register-with-taints", "hostname-override", "node-labels", "provider-id")

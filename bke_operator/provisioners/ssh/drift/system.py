@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.checks import Check
 from bke_operator.api.versions import Version, is_version
 from bke_operator.artifacts import Component

@@ -15,7 +15,7 @@ from dataclasses import asdict, dataclass, field, replace
 import tomli_w
 from pydantic import TypeAdapter
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.base import flag_name
 from bke_operator.api.syntax import is_flag_value
 from bke_operator.artifacts import Component

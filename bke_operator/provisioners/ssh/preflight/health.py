@@ -6,8 +6,7 @@ from datetime import datetime
 
 from cryptography import x509
 
-from bke_operator import remedies
-from bke_operator.api import names
+from bke_operator.api import names, remedies
 from bke_operator.api.checks import Check
 from bke_operator.provisioners.host import HOW_TO_MOVE, Health
 from bke_operator.provisioners.plan import Plan

@@ -5,8 +5,9 @@ from typing import Any
 
 import tomli_w
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.cluster import ClusterSpec, Containerd
+from bke_operator.api.tables import Table
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.ssh.settings import registries
 from bke_operator.provisioners.ssh.settings.registries import (
@@ -15,7 +16,6 @@ from bke_operator.provisioners.ssh.settings.registries import (
     image_repo_host,
     invalid,
 )
-from bke_operator.tables import Table
 
 CONFIG = "/etc/containerd/config.toml"
 DROP_INS = "/etc/containerd/conf.d/*.toml"

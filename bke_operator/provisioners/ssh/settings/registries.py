@@ -7,13 +7,13 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.cluster_config import Repo
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
-from bke_operator.basic_auth import basic_auth
-from bke_operator.tables import Table
+from bke_operator.api.tables import Table
+from bke_operator.artifacts.basic_auth import basic_auth
 
 CERTS_DIR = "/etc/containerd/certs.d"
 

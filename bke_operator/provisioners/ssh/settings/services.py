@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import tomli_w
 
-from bke_operator import tables
+from bke_operator.api import tables
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.plan import Plan

@@ -195,6 +195,15 @@ def test_a_rehearsal_predicts_a_blocked_drain_and_a_pod_with_no_room(fleet, tmp_
     until(lambda: "Insufficient cpu" in fleet.kubectl("events").stdout)
 
 
+def test_a_plan_lists_a_request_that_a_pause_holds(fleet):
+    fleet.join("a")
+    fleet.patch_cluster(pause=True)
+    fleet.annotate("a", f"{names.REBOOT}=")
+    until(lambda: "Reboot" in cli(fleet, "plan").stdout)
+    [step] = planned(fleet)["steps"]
+    assert (step["worker"], step["operation"]) == ("a", "Reboot") and "aused" in step["waits"]
+
+
 def test_a_gate_reads_any_kind_and_says_which_right_it_lacks(fleet):
     gate = {"apiVersion": "v1", "kind": "ConfigMap", "namespace": fleet.name, "name": "freeze"}
     fleet.join("a")

@@ -20,6 +20,7 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import Purpose
 from bke_operator.api.rollout import BKERollout
+from bke_operator.api.wording import listed
 from bke_operator.controllers.disruption.member import Member
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.rollout.forecast import Forecast, forecast
@@ -34,7 +35,6 @@ from bke_operator.kube.resources import (
     DISRUPTION_BUDGETS,
 )
 from bke_operator.management.inventory import heeded, in_force
-from bke_operator.wording import listed
 from bke_operator.workload import gates, labels
 from bke_operator.workload.connection import Workload
 from bke_operator.workload.departure import outages
@@ -273,7 +273,8 @@ def _steps(
     served = {(turn.key.name, turn.purpose) for turn in found.turns}
     for name, worker in workers.items():
         seen, wait = worker.seen, found.waits.get(worker.seen.node.key)
-        for purpose in demand.due(seen):
+        asked = (each.purpose for each in members[name].wants)
+        for purpose in dict.fromkeys((*demand.due(seen), *asked)):
             if (name, purpose) not in served and not (
                 seen.is_drained and seen.node.spec.maintenance
             ):

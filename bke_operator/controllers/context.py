@@ -119,7 +119,7 @@ class Context:
         return self.ledgers[cluster]
 
     def budget(self, cluster: BKECluster, closed_gate: str = "") -> Budget:
-        beside = [m for key in self.twins(cluster.key) for m in self.ledger(key).notable.values()]
+        beside = [self.ledger(key) for key in self.twins(cluster.key)]
         return self.ledger(cluster.key).budget(cluster, self.now(), closed_gate, beside)
 
     def twins(self, cluster: Key) -> list[Key]:

@@ -31,6 +31,7 @@ FOR_GATE = "WaitingForGate"
 STOPPED = "ChangeStopped"
 PASSING = (FOR_TURN, FOR_WORKLOADS)  # these end when the workers ahead are back
 
+PREPARED_SECONDS = 300  # then what a worker has found out is stale, and it gives its grant back
 _MOST_AHEAD = 10  # each asks the budget again whenever a worker has moved on
 _RETAIN = "To keep this worker and let only its BKENode go, set deletionPolicy: Retain."
 
@@ -48,6 +49,7 @@ class Budget:
     is_gathering: bool = False  # more workers are about to join the line
     tried: Mapping[tuple[Purpose, str], bool] = field(default_factory=dict)  # and if it is proved
     beside: Sequence[Member] = ()  # the notable workers of other BKEClusters of the same cluster
+    is_shared: bool = False  # there are such, whose waits are not known here
 
     def __post_init__(self) -> None:
         self.spec = self.cluster.spec
@@ -99,7 +101,9 @@ class Budget:
     def may_prepare(self, member: Member, demand: Demand) -> bool:
         """Tell whether only workers that are well on their way with the same work hold it back."""
         is_proved = self.tried.get((demand.purpose, demand.change))
-        if is_proved is None or demand.rules.undoes or member.disruption or not member.ready:
+        if is_proved is None or demand.rules.undoes or self.is_shared:
+            return False
+        if member.disruption or not member.ready:
             return False
         same = [each for each in self.notable if each.purpose is demand.purpose]
         out = {each.key: each for each in same if not each.is_preparing}
@@ -143,13 +147,12 @@ class Budget:
 
     def _others(self, member: Member, demand: Demand) -> list[Member]:
         """Return the other notable workers, as far as they count against this one."""
-        has_grant, others = member.purpose is demand.purpose, []
+        others = []
         for each in self.notable:
             is_given_up = (each.down or each.failing) and each.key.name in demand.skipped
             if each.key == member.key or is_given_up:
                 continue
-            gives_way = each.is_preparing and (has_grant or each.overtaken)
-            gives_way = gives_way and not (member.is_preparing and _is_ready_first(each, member))
+            gives_way = each.is_preparing and _gives_way(each, member, demand)
             others.append(replace(each, disruption=None) if gives_way else each)
         return others
 
@@ -274,13 +277,25 @@ def _has_not_begun(member: Member) -> bool:
     return bool(member.disruption and member.disruption.stage is Stage.PREPARE)
 
 
-def _is_ready_first(one: Member, other: Member) -> bool:
-    """Tell which of two that prepare takes the next turn, or both would reach for it."""
-    assert one.disruption and other.disruption
-    if not one.disruption.prepared or one.failing or one.paused:
-        return False
-    own, others = ((str(e.disruption and e.disruption.granted_at), e.key) for e in (one, other))
-    return not other.disruption.prepared or own < others
+def _gives_way(preparing: Member, other: Member, demand: Demand) -> bool:
+    """Tell whether a worker that prepares lets another go first.
+
+    Of two that are ready for their turns exactly one does, or both would reach for the same turn.
+    """
+    if preparing.overtaken:
+        return True
+    if not preparing.is_prepared:
+        return other.purpose is demand.purpose
+    if not demand.rules.staged or not other.is_preparing:
+        return not demand.rules.staged or other.purpose is demand.purpose
+    return other.is_prepared and _place_in_line(other) < _place_in_line(preparing)
+
+
+def _place_in_line(member: Member) -> tuple[bool, str, Key]:
+    """Put one first that tries a failed change again, since all others wait for that."""
+    assert member.disruption
+    is_retry = member.stop(member.disruption.purpose)
+    return not is_retry, str(member.disruption.granted_at), member.key
 
 
 def _gets_on(member: Member) -> bool:

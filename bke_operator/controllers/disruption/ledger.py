@@ -6,7 +6,7 @@ and the budget is asked about the head of each line alone.
 
 from bisect import bisect_left, insort
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -103,7 +103,7 @@ class Ledger:
         cluster: BKECluster,
         now: datetime,
         closed_gate: str = "",
-        beside: Sequence[Member] = (),
+        beside: Sequence["Ledger"] = (),
     ) -> Budget:
         return Budget(
             cluster,
@@ -115,7 +115,8 @@ class Ledger:
             closed_gate,
             is_gathering=self.gathers_for(now) > 0,
             tried={change: self.proved[change] > 0 for change in self.probations},
-            beside=beside,
+            beside=[member for other in beside for member in other.notable.values()],
+            is_shared=bool(beside),
         )
 
     def unproved(self) -> set[Purpose]:
@@ -146,10 +147,7 @@ class Ledger:
         return waiting.union(*(member.wants for member in self.notable.values()))
 
     def decide(self, budget: Budget) -> tuple[dict[Key, Demand], dict[Line, Wait]]:
-        """Return the disruptions that may be granted now, and why each line waits after them.
-
-        Nobody prepares ahead of a line that waits for its turn, which would then never come.
-        """
+        """Return the disruptions that may be granted now, and why each line waits after them."""
         grants: dict[Key, Demand] = {}
         waits: dict[Line, Wait] = {}
         for line in sorted(self._lines, key=lambda line: (line.rank, self._lines[line][0])):
@@ -157,7 +155,7 @@ class Ledger:
                 member = self.members[key]
                 answers = {demand: budget.wait_for(member, demand) for demand in line.wants}
                 demand = next((each for each in answers if not answers[each]), None)
-                if not demand and all(wait.reason not in PASSING for wait in waits.values()):
+                if not demand and _may_go_ahead(answers[line.wants[0]], waits):
                     demand = line.wants[0] if budget.may_prepare(member, line.wants[0]) else None
                 if demand:
                     budget.take(member, grants.setdefault(key, demand))
@@ -241,6 +239,12 @@ class Ledger:
         for each in new if old != new else ():
             self.probations.setdefault((each.purpose, each.inputs), {})[key] = each
             self.proved[each.purpose, each.inputs] += each.proved
+
+
+def _may_go_ahead(own: Wait | None, earlier: Mapping[Line, Wait]) -> bool:
+    """Let nobody prepare ahead of a line that needs a free turn, which would then never come."""
+    is_owed = (not line.wants[0].rules.staged or w.reason in PASSING for line, w in earlier.items())
+    return bool(own and own.reason in PASSING) and not any(is_owed)
 
 
 def _is_notable(member: Member) -> bool:

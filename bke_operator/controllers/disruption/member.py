@@ -121,6 +121,12 @@ class Member:
         )
 
     @property
+    def is_prepared(self) -> bool:
+        """Whether it has got ready, and only waits for those that are still out."""
+        has_got_ready = self.is_preparing and self.disruption and self.disruption.prepared
+        return bool(has_got_ready and not (self.failing or self.paused))
+
+    @property
     def is_undoing(self) -> bool:
         return bool(self.disruption and self.disruption.stage is Stage.UNDO)
 
@@ -145,7 +151,10 @@ class Member:
         disruption = self.disruption
         if not (disruption and disruption.is_unused):
             return False
-        return self.paused or not self.demand(disruption.purpose)
+        if self.paused or not (demand := self.demand(disruption.purpose)):
+            return True
+        granted_for = disruption.entry and disruption.entry.rollout
+        return bool(granted_for and granted_for != demand.rollout)  # which has its own canary
 
     @property
     def can_be_granted(self) -> tuple[Demand, ...]:

@@ -18,7 +18,7 @@ from bke_operator.controllers.steps import packages
 from bke_operator.controllers.steps.host import await_idle_host, prove_host
 from bke_operator.controllers.steps.login import prove_login
 from bke_operator.controllers.steps.probation import VERIFY, await_recovery, take_out
-from bke_operator.controllers.steps.proof import note_what_works, prove_pods
+from bke_operator.controllers.steps.proof import TRY_BEFORE_TURN, prove_pods
 from bke_operator.controllers.steps.reboot import (
     await_node,
     is_before_reboot,
@@ -75,7 +75,7 @@ PATCH = Operation(
         remedy="Mend that, and",
         can_be_undone=False,
     ),
-    prepare=(await_idle_host, packages.download_packages, note_what_works),
+    prepare=(await_idle_host, packages.download_packages, *TRY_BEFORE_TURN),
     take_out=take_out(),
     change=(
         packages.install_packages,

@@ -11,7 +11,7 @@ from bke_operator.controllers.steps import files
 from bke_operator.controllers.steps.host import await_idle_host, prove_host
 from bke_operator.controllers.steps.login import is_unconfirmed, prove_login
 from bke_operator.controllers.steps.probation import VERIFY, await_recovery, take_out
-from bke_operator.controllers.steps.proof import note_what_works, prove_pods
+from bke_operator.controllers.steps.proof import TRY_BEFORE_TURN, prove_pods
 from bke_operator.controllers.steps.reboot import (
     await_node,
     is_before_reboot,
@@ -66,7 +66,7 @@ UPDATE = Operation(
         aftermath="The previous files are back",
         tried=lambda notes: change_of(notes.settings) if notes.settings else "",
     ),
-    prepare=(files.stage_files, await_idle_host.only_if(files.needs_reboot), note_what_works),
+    prepare=(files.stage_files, await_idle_host.only_if(files.needs_reboot), *TRY_BEFORE_TURN),
     take_out=take_out(drains=files.needs_drain),
     change=(
         files.undo_interrupted_change,

@@ -10,7 +10,7 @@ from bke_operator.controllers.operations.update import UPDATE
 from bke_operator.controllers.steps import files
 from bke_operator.controllers.steps.host import prove_host
 from bke_operator.controllers.steps.probation import VERIFY, await_recovery, take_out
-from bke_operator.controllers.steps.proof import note_what_works, prove_pods
+from bke_operator.controllers.steps.proof import TRY_BEFORE_TURN, prove_pods
 from bke_operator.controllers.steps.taking_out import SETTLE
 from bke_operator.controllers.worker import asked, probing
 from bke_operator.controllers.worker.observation import Observation
@@ -53,7 +53,7 @@ UPGRADE = Operation(
         aftermath="The previous kubelet is back",
         tried=lambda notes: names.digest(notes.version) if notes.version else "",
     ),
-    prepare=(files.stage_files, note_what_works),
+    prepare=(files.stage_files, *TRY_BEFORE_TURN),
     take_out=take_out(),
     change=(
         files.undo_interrupted_change,

@@ -62,8 +62,6 @@ class GrantReconciler(Reconciler):
             if context.inventory.clusters.get(key) is not cluster:
                 return 0
         ledger = context.ledger(key)
-        if moves := context.moves.pop(key, None):
-            moves.set()
         unused = (each.key for each in ledger.notable.values() if each.holds_unused_grant)
         changes: dict[Key, Demand | None] = dict.fromkeys(unused)
         changes = changes or {**ledger.assign(context.budget(cluster, closed_gate))}
@@ -75,6 +73,8 @@ class GrantReconciler(Reconciler):
         if changes:
             await self._store(key, changes)
             return 0
+        if moves := context.moves.pop(key, None):
+            moves.set()
         timers = [member.changes_in for member in ledger.notable.values() if member.changes_in]
         timers += filter(None, [ledger.gathers_for(context.now())])
         if any(wait.reason in _POLLED for wait in ledger.waits.values()):

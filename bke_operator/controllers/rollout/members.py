@@ -8,6 +8,7 @@ from bke_operator.api.record import Removal, Stage
 from bke_operator.api.selectors import matches
 from bke_operator.api.staging import Canary, RolloutSettings
 from bke_operator.api.states import Reason
+from bke_operator.controllers.disruption.budget import PREPARED_SECONDS
 from bke_operator.controllers.disruption.member import NO_RULES, Member
 from bke_operator.controllers.engine.failures import Kind, kind_of
 from bke_operator.controllers.operations import OPERATIONS
@@ -89,10 +90,9 @@ def _patience(seen: Observation) -> float | None:
     kind = kind_of(Reason(failure.reason)) if failure and failure.reason in set(Reason) else None
     if kind in (Kind.NO_ACCESS, Kind.BROKEN):
         return 0 if kind is Kind.NO_ACCESS else None
-    if disruption.prepared:
-        return None
     spent = (seen.now - (disruption.granted_at or seen.now)).total_seconds()
-    return max(0, PATIENCE_SECONDS - spent) if disruption.granted_at else 0
+    allowed = PATIENCE_SECONDS + (PREPARED_SECONDS if disruption.prepared else 0)
+    return max(0, allowed - spent) if disruption.granted_at else 0
 
 
 def _is_idle(seen: Observation) -> bool:

@@ -30,33 +30,48 @@ def can_run_pods(seen: Observation) -> bool:
 
 
 async def _is_untried(work: Work) -> bool:
-    is_up = work.node and work.node.ready
-    return bool(is_up and work.notes.worked is None and can_run_pods(work.seen))
+    """Tell whether nothing is known of its Pods, or only from before a long wait for its turn."""
+    is_up, notes = work.node and work.node.ready, work.notes
+    is_unknown = notes.worked is None or await_turn.name in notes.waiting
+    return bool(is_up and is_unknown and can_run_pods(work.seen))
 
 
-async def _has_prepared(work: Work) -> bool:
-    return work.notes.prepared
+@step(only_if=_is_untried)
+async def note_what_works(work: Work) -> None:
+    """Try a Pod while the worker is as it was."""
+    _note(work, *await _try_everything(work))
 
 
-@step(needs=(await_turn.only_if(_has_prepared),), only_if=_is_untried)
-async def note_what_works(work: Work) -> Again | None:
-    """Try a Pod while the worker is as it was.
+async def _has_yet_to_wait(work: Work) -> bool:
+    return work.notes.stage is Stage.PREPARE and not work.notes.prepared
 
-    What fails beside another worker's drain, which may move a name server, is tried again in turn.
-    """
-    subject, is_disturbed = await _subject(work), work.handle.others_move_pods()
+
+@step(only_if=_is_untried)
+async def try_ahead(work: Work) -> None:
+    """Try a Pod before its turn. A failure beside another worker's drain says nothing yet."""
+    was_disturbed = work.handle.others_move_pods()
+    wanted, found = await _try_everything(work)
+    if not (found.failed and (was_disturbed or work.handle.others_move_pods())):
+        _note(work, wanted, found)
+
+
+TRY_BEFORE_TURN = (try_ahead.only_if(_has_yet_to_wait), await_turn, note_what_works)
+"""What ends the preparation for a change."""
+
+
+async def _try_everything(work: Work) -> tuple[list[str], Findings]:
+    subject = await _subject(work)
     wanted = await pod.every_check(subject, work.spec)
-    found = await pod.try_out(subject, wanted)
-    if found.failed and is_disturbed and not work.notes.prepared and work.operation.brings:
-        await work.note(prepared=True)
-        return Again(pause=0)
+    return wanted, await pod.try_out(subject, wanted)
+
+
+def _note(work: Work, wanted: Collection[str], found: Findings) -> None:
     if checks.ADDRESS in found.failed:
         found.failed = dict.fromkeys(checks.ALL, "")
     left_out = found.left_out | dict.fromkeys(found.failed, "that did not work before either")
     if len(wanted) == len(checks.ALL):
         left_out[checks.PULL] = left_out.get(checks.ADDRESS, "it has no image from a registry")
     work.note_later(worked=tuple(sorted(found.passed)), left_out=checks.unproved(left_out))
-    return None
 
 
 async def _has_something_to_prove(work: Work) -> bool:

@@ -11,7 +11,7 @@ from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.record import Baseline, Owner, Purpose, Stage
 from bke_operator.api.states import Event, StepName
 from bke_operator.api.wording import few
-from bke_operator.controllers.disruption.budget import PASSING
+from bke_operator.controllers.disruption.budget import PASSING, PREPARED_SECONDS
 from bke_operator.controllers.engine.attempt import Attempt
 from bke_operator.controllers.engine.operation import (
     Again,
@@ -47,8 +47,6 @@ def take_turn(*, drains: Condition = always) -> Step:
     async def take_turn(work: Work) -> Again | Conclusion | None:
         if again := await await_turn.run(work):
             return again
-        if work.notes.prepared and work.notes.stage is Stage.PREPARE:
-            await (await work.host()).connect()  # or the login would lengthen the cordon
         will_drain = await drains(work)
         if will_drain and not work.notes.drains and await hooks.are_due(work):
             if work.notes.stage is Stage.PREPARE:
@@ -76,7 +74,7 @@ async def await_turn(work: Work) -> Again | None:
         async with asyncio.timeout(_PASS_SECONDS):
             while wait := _holding_back(work):
                 await work.handle.next_moves()
-    return Again(wait.message, pause=0) if wait else None
+    return Again(wait.message, PREPARED_SECONDS, pause=0) if wait else None
 
 
 def _holding_back(work: Work) -> Wait | None:
@@ -84,7 +82,7 @@ def _holding_back(work: Work) -> Wait | None:
         return None
     demand = (member := work.handle.member()).demand(work.operation.purpose)
     wait = work.handle.wait_for(member, demand) if demand else None
-    if not demand or (wait and wait.reason not in PASSING):
+    if not demand or member.holds_unused_grant or (wait and wait.reason not in PASSING):
         raise GivenUp
     return wait
 

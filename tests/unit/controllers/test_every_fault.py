@@ -185,4 +185,5 @@ def test_the_cases_reach_every_step(purpose, monkeypatch):
     assert {place for play in plays for place in play.reached} == steps.keys()
     idle = {*steps.values()} - {name for play in plays for name in play.ran}
     needless = {"await_gates": not operation.rules.staged, "await_proof": not operation.brings}
+    needless["note_what_works"] = bool(operation.brings)  # after a wait; see test_preparing.py
     assert not [name for name in idle if not needless.get(name)]

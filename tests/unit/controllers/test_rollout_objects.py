@@ -255,7 +255,7 @@ async def test_a_pause_also_holds_a_correction():
     await world.deploy("web", 3)
     world.set_flags(max_pods="5")
     key = await the_automatic_one(world)
-    await world.until(lambda: world.machines["a"].changes)
+    await world.until(lambda: world.purpose("a") and world.record("a").disruption.changed_at)
     world.steer(key, paused=True)
     world.set_flags(max_pods="50")
     await asyncio.sleep(900)

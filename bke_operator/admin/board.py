@@ -95,7 +95,10 @@ class Board:
         }
 
     def _of_rollout(self, rollout: BKERollout) -> Unfinished | None:
-        """Count a cancel as a failure of what we wait for, unless the specs took it back."""
+        """Judge a rollout that we wait for.
+
+        A cancel counts as a failure, unless the specs took the rollout back.
+        """
         self._awaited.add(rollout.id)
         is_outdated = rollout.record.automatic and not (rollout.is_open or rollout.spec.cancelled)
         return None if is_outdated else outcomes.of_rollout(rollout)
@@ -122,7 +125,10 @@ class Board:
             self._trails_until = time.monotonic() + _LAG_SECONDS
 
     def _unless_outdated(self, found: Unfinished) -> Unfinished:
-        """Wait a moment after a retry: a status may still tell of what its worker has got past."""
+        """Count a failure as pending for a moment after a retry.
+
+        A status may still tell of what its worker has got past.
+        """
         if found.outcome is Outcome.FAILED and time.monotonic() < self._trails_until:
             return replace(found, outcome=Outcome.PENDING)
         return found

@@ -31,7 +31,7 @@ _ENTRIES = 3  # of its history
 
 
 async def diagnose(client: Client, namespace: str, name: str) -> tuple[list[str], bool]:
-    """The lines to print, and whether all is well."""
+    """Examine a worker and its host. Return the lines to print, and whether all is well."""
     node = await _find(client, await access.scope(client, namespace), name)
     lines, kept = list(_status(node)), list(_evidence(node))
     if node.provisioning is Provisioning.KWOK:

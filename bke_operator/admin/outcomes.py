@@ -124,7 +124,10 @@ def _outcome(cluster: BKECluster, reason: str) -> Outcome:
 
 
 def _is_through(node: BKENode, rollout: Condition) -> bool:
-    """Tell a worker that is up to date. A verdict from before the rollout began does not count."""
+    """Tell whether a worker is up to date.
+
+    A verdict from before the rollout began does not count.
+    """
     own = _condition(node.status.conditions, "UpToDate")
     if not own or own.status != "True":
         return False

@@ -118,7 +118,10 @@ def progress_of(node: BKENode, now: datetime, *, is_asked: bool = False) -> Prog
 
 
 def _outcome(node: BKENode, is_asked: bool) -> Outcome:
-    """Take a state for no verdict while it is about an older spec, or a retry is asked for."""
+    """Tell whether a worker is ready, has failed or is pending.
+
+    A state is no verdict while it is about an older spec, or a retry is asked for.
+    """
     state = node.status.state
     if node.status.observed_generation < node.metadata.generation:
         return Outcome.PENDING
@@ -165,5 +168,8 @@ class Selection:
         return namespace + (f" with the labels {self.labels}" if self.labels else "")
 
     def has(self, node: BKENode) -> bool:
-        """BKE's control-plane nodes are not ours to make Ready, so they are shown only by name."""
+        """Tell whether a BKENode is among those to show.
+
+        BKE's control-plane nodes are not ours to make Ready, so they are shown only by name.
+        """
         return node.metadata.name in self.names if self.names else not node.spec.is_control_plane

@@ -64,7 +64,10 @@ async def reseal(client: Client, keyring: Keyring) -> Outcome:
 
 
 async def drop_keys(client: Client, keyring: Keyring, in_use: Set[str]) -> list[str]:
-    """Call this after a `reseal` that began when no request could still store an old key."""
+    """Drop the keys that are neither primary nor in use, and return their ids.
+
+    Call this after a `reseal` that began when no request could still store an old key.
+    """
     secret = await _still_ours(client, keyring)
     kept = {name: key for name, key in keyring.keys.items() if name in {keyring.primary, *in_use}}
     await _store(client, secret, Keyring(keyring.primary, kept))

@@ -15,7 +15,11 @@ _KUBECTLS_COPY = "kubectl.kubernetes.io/last-applied-configuration"
 
 
 async def seal(client: Client, manifests: Sequence[Manifest], namespace: str) -> list[Object]:
-    """By dry runs, so it needs no right to the key, and a stored password keeps its value."""
+    """Return the manifests with their passwords sealed by admission.
+
+    This takes only dry runs, so it needs no right to the key, and a stored password keeps its
+    value.
+    """
     if secret := next((each for each in manifests if each.obj["kind"] == SECRETS.kind), None):
         raise Error(f"{secret.place} is a Secret, which would be printed as it is; take it out")
     return [await _sealed(client, manifest, namespace) for manifest in manifests]

@@ -19,7 +19,7 @@ _SPENT = (names.CONFIRM_REMOVAL, names.FORCE_DRAIN, names.ABANDON_HOST)
 
 
 def can_be_undeleted(node: BKENode) -> bool:
-    """Tell a deleted worker whose host has not been touched for that, and that no Machine has."""
+    """Tell whether a worker is deleted, its host not yet touched for that, and of no Machine."""
     disruption = node.record.disruption
     is_late = (
         disruption and disruption.purpose is Purpose.REMOVE and not disruption.can_be_cancelled

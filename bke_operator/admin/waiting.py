@@ -11,7 +11,10 @@ POLL_SECONDS = 0.25
 
 
 async def wait_until(goal: str, obstacle: Callable[[], Awaitable[str]], seconds: float) -> None:
-    """`obstacle` says what is still in the way. Its last words explain a time-out."""
+    """Poll until nothing is in the way of a goal, or fail after these seconds.
+
+    `obstacle` says what is still in the way. Its last words explain a time-out.
+    """
     deadline = time.monotonic() + seconds
     while True:
         try:

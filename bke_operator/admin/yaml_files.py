@@ -36,7 +36,10 @@ class _Refused(yaml.MarkedYAMLError):
 
 
 class _Loader(yaml.CSafeLoader):
-    """Reads unquoted values as kubectl does, where PyYAML differs: a password may be any."""
+    """A loader that reads unquoted values as kubectl does, where PyYAML differs.
+
+    A password may be any such value.
+    """
 
     def resolve(self, kind: Any, value: Any, implicit: Any) -> Any:
         tag = super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
@@ -54,7 +57,7 @@ _Loader.bool_values = yaml.SafeLoader.bool_values | {"y": True, "n": False}
 
 
 def read_bytes(path: str) -> tuple[str, bytes]:
-    """Its name for messages, and its content. `-` is standard input."""
+    """Return a file's name for messages, and its content. `-` is standard input."""
     name = "stdin" if path == "-" else path
     try:
         with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
@@ -99,7 +102,10 @@ def require_within_limits(name: str, data: bytes, max_values: int = MAX_VALUES) 
 
 
 def _measure(data: bytes, max_values: int) -> None:
-    """An alias counts as all that it stands for, since a reader walks through each use of it."""
+    """Count the values and levels of a YAML file, and refuse it if it has too many.
+
+    An alias counts as all that it stands for, since a reader walks through each use of it.
+    """
     values = aliased = deepest = 0
     anchors: dict[str, tuple[int, int] | None] = {}  # values and levels, or None while it is open
     opened: list[tuple[str | None, int, int]] = []  # an anchor, and `values` and `deepest` before
@@ -161,7 +167,10 @@ def _with_whole_characters(data: bytes) -> bytes:
 
 
 def _explained(name: str, data: bytes, error: yaml.MarkedYAMLError) -> str:
-    """Word the error anew, since its own text quotes the file, which holds passwords."""
+    """Describe a YAML error in our own words.
+
+    Its own text quotes the file, which holds passwords.
+    """
     mark = error.problem_mark or error.context_mark
     place = f"{name}:{mark.line + 1}:{mark.column + 1}" if mark else name
     if isinstance(error, _Refused):
@@ -174,7 +183,10 @@ def _explained(name: str, data: bytes, error: yaml.MarkedYAMLError) -> str:
 
 
 def _likely_fix(data: bytes) -> str:
-    """A parser stumbles some way after a stray character, so the whole file is searched."""
+    """Guess what is wrong with YAML that cannot be parsed.
+
+    A parser stumbles some way after a stray character, so the whole file is searched.
+    """
     text = "\n" + data.decode(errors="replace")
     for pattern, what in _STRAY_CHARACTERS.items():
         if stray := re.search(f"\n{pattern}", text):

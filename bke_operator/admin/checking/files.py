@@ -28,7 +28,7 @@ class Manifest:
 
 
 def read(paths: Sequence[str], skipped: list[str] | None = None) -> list[Manifest]:
-    """Every object in the files, in the folders, and for `-` in standard input.
+    """Read every object in the files, in the folders, and for `-` in standard input.
 
     A folder may hold other tools' files too. Those are named in `skipped`, if that is given.
     """
@@ -64,13 +64,16 @@ def _files_in(folder: Path) -> Iterator[str]:
 
 
 def _is_anothers(document: object) -> bool:
-    """Such as a kustomization or Helm's values. One of ours that has lost its kind is not."""
+    """Tell whether a document is another tool's, such as a kustomization or Helm's values.
+
+    One of ours that has lost its kind is not.
+    """
     parts = document.keys() if isinstance(document, dict) else set()
     return document is not None and not parts & {"kind", "spec"}
 
 
 def schema_problems(obj: Object, schema: Object) -> Iterator[Problem]:
-    """What the API server refuses, and a model would overlook."""
+    """Yield what the API server refuses, and a model would overlook."""
     fields = schema["properties"] | {"metadata": {"properties": {n: {} for n in _METADATA}}}
     return _strays("", obj, {"properties": fields | {"status": {}}})
 

@@ -42,7 +42,7 @@ class Remark:
 
 @dataclass
 class Verdict:
-    """On one object. Its remarks grow as the checks go on."""
+    """The verdict on one object. Its remarks grow as the checks go on."""
 
     place: str
     kind: str
@@ -67,7 +67,7 @@ def judge(
     stored: Mapping[Key, BKENode],
     clusters: Mapping[Key, Object],
 ) -> list[Verdict]:
-    """A verdict on each BKE object and Secret. `stored` and `clusters` exist already."""
+    """Return a verdict on each BKE object and Secret. `stored` and `clusters` exist already."""
     verdicts = []
     places: dict[tuple[str, Key], str] = {}
     holders = {claim: key for key, node in stored.items() for claim in _claims(node)}
@@ -88,7 +88,10 @@ def judge(
 
 
 def concerns_us(manifest: Manifest) -> bool:
-    """A misspelt kind too, or its node would silently go unchecked."""
+    """Tell whether a manifest is a Secret, or of one of our kinds.
+
+    A misspelt kind counts too, or its node would silently go unchecked.
+    """
     kind = unicodedata.normalize("NFKC", manifest.obj["kind"]).lower()
     return bool(get_close_matches(kind, [*map(str.lower, _MODELS), "secret"], cutoff=0.85))
 

@@ -54,7 +54,7 @@ class Cluster:
 
 
 def connector() -> "Connector":
-    """One that only looks, and so fetches nothing."""
+    """Make a connector that only looks at hosts, and so fetches no file."""
     from bke_operator.artifacts import ArtifactStore
     from bke_operator.provisioners.ssh.connector import Connector
 
@@ -66,7 +66,7 @@ class Sources:
         self._client, self._given = client, given
 
     async def cluster(self, key: Key) -> tuple[Cluster, Error | None]:
-        """As much as can be read, and what kept the rest."""
+        """Read as much of a cluster as possible. Return that, and the error that kept the rest."""
         cluster = Cluster(ClusterSpec())
         try:
             cluster = Cluster(await self._spec(key))
@@ -94,7 +94,7 @@ class Sources:
 
     @asynccontextmanager
     async def workload(self, key: Key) -> AsyncIterator[Client]:
-        """A client of the BKECluster's workload cluster, which has been seen to answer."""
+        """Open a client of the BKECluster's workload cluster, which has been seen to answer."""
         secret = Key(key.namespace, names.kubeconfig_secret(key.name))
         if not (text := decoded(await self._secret(secret) or {}).get("value")):
             raise Error(f"Secret {secret} is missing; run `bke-operator connect`")
@@ -113,7 +113,7 @@ class Sources:
 
     @asynccontextmanager
     async def connected(self, key: Key) -> AsyncIterator[Workload]:
-        """The same cluster with its Nodes, as the operator's steps know it."""
+        """Open a BKECluster's workload cluster with its Nodes, as the operator's steps know it."""
         async with self.workload(key) as client:
             workload = Workload(client, Nodes(client), await read_cluster_info(client))
             await workload.nodes.cache.refresh()

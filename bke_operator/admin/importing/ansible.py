@@ -25,7 +25,10 @@ _K8S_CLUSTER = {
 
 
 def read(name: str, text: str, plugin: str) -> Listing:
-    """`plugin` is ini or yaml. No other runs, so a file is never executed."""
+    """Read the hosts of an inventory.
+
+    `plugin` is ini or yaml. No other runs, so a file is never executed.
+    """
     is_kubespray = bool(re.search(r"\bkube[-_]node\b", text))
     sources = [_K8S_CLUSTER[plugin], text] if is_kubespray else [text]
     entries = _entries(name, sources, plugin)

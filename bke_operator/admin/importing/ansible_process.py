@@ -25,7 +25,10 @@ _ADDED_EXACTLY = ("groups", "group_names", "playbook_dir", "ansible_facts", "omi
 
 
 def main(folder: str, wanted: str, *sources: str) -> None:
-    """`folder` holds group_vars and host_vars. Only the `wanted` variables keep their values."""
+    """Print a line of JSON for each host of an inventory.
+
+    `folder` holds group_vars and host_vars. Only the `wanted` variables keep their values.
+    """
     init_plugin_loader()
     loader, with_values = DataLoader(), wanted.split(",")
     CLI.setup_vault_secrets(loader, vault_ids=[], auto_prompt=False)

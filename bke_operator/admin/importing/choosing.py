@@ -47,7 +47,10 @@ def workers(listing: Listing, groups: Sequence[str]) -> list[Host]:
 
 
 def _chosen(members: Mapping[str, Set[int]], roles: Roles, groups: Sequence[str]) -> set[int]:
-    """A group that has workers stands for those alone: `--group rack1` takes no file server."""
+    """Return the hosts of these groups, or else those that the file calls workers.
+
+    A group that has workers stands for those alone: `--group rack1` takes no file server.
+    """
     known = few(sorted(members), limit=50)
     if unknown := set(groups) - set(members):
         raise Error(f"no host is in group {min(unknown)}; there are: {known}")

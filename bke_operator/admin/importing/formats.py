@@ -44,7 +44,10 @@ def read(path: str, given_format: str = "") -> Listing:
 
 
 def _is_inventory(document: object) -> bool:
-    """Tell groups from another tool's settings, such as the list `nodes` of RKE."""
+    """Tell whether a document holds Ansible's groups.
+
+    Another tool's settings, such as the list `nodes` of RKE, are none.
+    """
     return isinstance(document, dict) and all(isinstance(g, dict | None) for g in document.values())
 
 

@@ -184,7 +184,10 @@ def _object(kind: str, name: str, spec: Object, wanted: Wanted) -> Object:
 
 
 def _require_none(place: str, problems: Sequence[Problem]) -> None:
-    """Without the value that admission quotes: a slip may have put a password there."""
+    """Raise the first of these problems, if there is any.
+
+    The value that admission quotes is left out: a slip may have put a password there.
+    """
     if problems:
         problem = problems[0]
         reason = re.sub(r"""^(['"]).*\1 """, "", problem.reason)

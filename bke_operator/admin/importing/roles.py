@@ -92,7 +92,10 @@ def is_role(text: str) -> bool:
 
 
 def says_more_than_a_role(group: str) -> bool:
-    """Tell `rack1` and `gpu_workers` from `workers` and `k8s_cluster`."""
+    """Tell whether a group's name says more than a role.
+
+    `rack1` and `gpu_workers` do, and `workers` and `k8s_cluster` do not.
+    """
     return bool(_parse(group).rest)
 
 

@@ -131,7 +131,10 @@ def _apply(found: Objects, verdict: rules.Verdict, manifest: Manifest, old: Obje
 
 
 def _is_applied(obj: Object) -> bool:
-    """Tell an object that kubectl or a GitOps tool has applied. A pool applies its workers too."""
+    """Tell whether kubectl or a GitOps tool has applied an object.
+
+    A pool applies its workers too, and those do not count.
+    """
     metadata = obj["metadata"]
     if obj["kind"] == BKE_NODES.kind and names.POOL_LABEL in metadata.get("labels", ()):
         return False
@@ -140,7 +143,10 @@ def _is_applied(obj: Object) -> bool:
 
 
 def _applied(old: Object, typed: Object, raw: Object) -> Object:
-    """A field that the last apply set, and this one lacks, goes. Those of others stay."""
+    """Return a stored object as it would be after a manifest was applied to it.
+
+    A field that the last apply set, and this one lacks, goes. Those of others stay.
+    """
     annotations = old["metadata"].get("annotations", {})
     earlier = [json.loads(annotations.get(_LAST_APPLIED, "{}")).get("spec", {})]
     earlier += [
@@ -157,13 +163,20 @@ def _applied(old: Object, typed: Object, raw: Object) -> Object:
 
 
 def _with_login_of(old: Object, new: Object) -> Object:
-    """A file that nobody has approved yet must not decide where credentials are sent."""
+    """Return the new object with the login fields of the stored one.
+
+    A file that nobody has approved yet must not decide where credentials are sent.
+    """
     spec = {name: value for name, value in new["spec"].items() if name not in _LOGIN}
     return new | {"spec": spec | {name: old["spec"][name] for name in _LOGIN & old["spec"].keys()}}
 
 
 def _with_checks_of(old: Object | None, new: BKEHostProfile) -> BKEHostProfile:
-    """Nor may it run its code as root on the hosts. A new check is taken to fail."""
+    """Return the new profile with `false` in place of each check that the stored one lacks.
+
+    A file that nobody has approved yet must not run its code as root on the hosts. So a new check
+    is taken to fail.
+    """
     approved = {
         each.check for each in ProfileSpec.model_validate((old or {}).get("spec", {})).scripts
     }

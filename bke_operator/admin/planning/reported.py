@@ -24,7 +24,10 @@ NOTE = (
 def workload(
     client: Client, key: Key, clusters: Sequence[Object], nodes: Sequence[Object]
 ) -> Workload:
-    """Make it from the stored objects. Only its Nodes and its info are of use, not its client."""
+    """Make a workload from the stored objects.
+
+    Only its Nodes and its info are of use, not its client.
+    """
     stored = (BKECluster.model_validate(each) for each in clusters if key_of(each) == key)
     cluster = next(stored, None)
     if not (cluster and cluster.status.kubernetes_version):

@@ -77,7 +77,7 @@ class ClusterPlan:
 async def plan(
     client: Client, given: Sequence[Manifest], namespace: str, *, ssh: bool, copies: bool
 ) -> list[ClusterPlan]:
-    """For the clusters that the manifests concern; without any, for all in the namespace."""
+    """Plan for the clusters that the manifests concern; without any, for all in the namespace."""
     namespace = await access.scope(client, namespace)
     under_way = heeded(await rollouts.every(client, namespace))
     kinds = BKE_CLUSTERS, BKE_NODES, BKE_POOLS, BKE_PROFILES
@@ -214,7 +214,10 @@ class _Planner:
                 yield Step(node.key.name, "Configure", "none", values)
 
     def _in_turn(self, workers: dict[str, Worker]) -> Iterator[Step]:
-        """What happens by itself comes first, and then what would after an `update` of all."""
+        """Yield the steps in the order in which the workers would take them.
+
+        What happens by itself comes first, and then what would after an `update` of all.
+        """
         now = datetime.now(UTC)
         members = {name: member_of(worker.seen) for name, worker in workers.items()}
         steps = list(_steps(forecast(self.cluster, members.values(), now), workers, members))

@@ -67,7 +67,10 @@ async def take(
 
 
 def _settings(spec: ClusterSpec) -> Object:
-    """The order stays. What only waits for time to pass, or for the real cluster, goes."""
+    """Return the cluster's settings for a rehearsal.
+
+    The order stays. What only waits for time to pass, or for the real cluster, goes.
+    """
     canary = spec.rollout.canary and spec.rollout.canary.dump() | {"soakSeconds": 0}
     return {
         "maxUnavailable": spec.max_unavailable,
@@ -105,7 +108,10 @@ def _template(pod: Object, volumes: Mapping[Key, Object]) -> Object:
 
 
 def _resolved(rule: Any) -> Any:
-    """The API server has written these keys into the Pod's selectors, and takes them only once."""
+    """Return a scheduling rule without the label keys that have been resolved already.
+
+    The API server has written these keys into the Pod's selectors, and takes them only once.
+    """
     if isinstance(rule, dict):
         return {name: _resolved(part) for name, part in rule.items() if name not in _LABEL_KEYS}
     return list(map(_resolved, rule)) if isinstance(rule, list) else rule
@@ -124,7 +130,7 @@ def _container(given: Object) -> Object:
 
 
 def _confined(spec: Object, selector: Object) -> Object:
-    """To the Nodes that a volume reaches, besides what the Pod itself requires."""
+    """Confine a Pod's spec to the Nodes that a volume reaches, besides what it requires itself."""
     affinity = spec.get("affinity", {})
     for_nodes = affinity.get("nodeAffinity", {})
     own = for_nodes.get(REQUIRED, {}).get("nodeSelectorTerms", [{}])
@@ -147,7 +153,7 @@ def _replicated(copy: str, group: Sequence[Object], template: Object) -> Object:
 
 
 def _single(pod: Object, template: Object) -> Object:
-    """One that has no controller; or one that is part of its Node, as a mirror Pod is."""
+    """Copy a Pod that has no controller, or that is part of its Node, as a mirror Pod is."""
     spec = template["spec"] | {"nodeName": pod["spec"]["nodeName"]}
     copy = _object("v1", "Pod", key_of(pod), spec=spec)
     copy["metadata"] |= template["metadata"]

@@ -71,7 +71,7 @@ class Worker:
         return self.seen.metadata.labels_on(self.seen.joined, self.seen.node.record.owned)
 
     def metadata(self) -> Iterator[Value]:
-        """What its Node gets at once."""
+        """Yield the changes of labels and taints that its Node gets at once."""
         if not (node := self.seen.joined):
             return
         patch = self.seen.metadata.patch_for(node, self.seen.node.record.owned)
@@ -96,7 +96,7 @@ def observations(
     profiles: tuple[BKEHostProfile, ...],
     nodes: Iterable[BKENode],
 ) -> Iterator[Observation]:
-    """See these workers of a cluster as the operator does."""
+    """Observe these workers of a cluster as the operator does."""
     keys = KeyStore(client, in_use=lambda: True)  # so it never makes a key
     now, real = datetime.now(UTC), RealHosts(client, keys, connector())
     for node in nodes:
@@ -147,7 +147,10 @@ def _diff(path: str, old: bytes, new: bytes) -> str:
 
 
 def _estimated(seen: Observation, note: str) -> Worker:
-    """By what the operator last found, or else by the parts of the specs that have changed."""
+    """Estimate what would change on a worker, without a look at its host.
+
+    It goes by what the operator last found, or else by the parts of the specs that have changed.
+    """
     applied, last = seen.node.record.host.applied, probing.comparison(seen)
     parts = list(last.differences) if last else changed_parts(applied, seen.host_settings)
     if not parts or not seen.node.is_managed:

@@ -151,7 +151,10 @@ def _reachable(found: ClusterInfo) -> str:
 
 
 async def wait_until_joinable(management: Client, key: Key, seconds: float) -> None:
-    """Only the operator can tell whether it reaches the cluster from where it runs."""
+    """Wait until the BKECluster says that workers can join.
+
+    Only the operator can tell whether it reaches the cluster from where it runs.
+    """
 
     async def obstacle() -> str:
         stored = await management.request("GET", BKE_CLUSTERS.path(*key))
@@ -180,7 +183,10 @@ def _stored_server(secret: Object) -> str:
 
 
 async def _leads_to(secret: Object, found: ClusterInfo, workload: Client) -> bool:
-    """By the CA, since the Secret's server may be out of reach from here."""
+    """Tell whether a kubeconfig Secret leads to this cluster.
+
+    It goes by the CA, since the Secret's server may be out of reach from here.
+    """
     try:
         connection = from_secret(Kubeconfig.of(secret).text)
     except Error:
@@ -192,7 +198,10 @@ async def _leads_to(secret: Object, found: ClusterInfo, workload: Client) -> boo
 
 
 async def _account_token(workload: Client) -> tuple[str, str]:
-    """The token and the CA. It does not expire; deleting its Secret revokes it."""
+    """Have a token issued for the workload account, and return it with the CA.
+
+    It does not expire; deleting its Secret revokes it.
+    """
     namespace, name = WORKLOAD_ACCOUNT
     secret = manifest(SECRETS, name, namespace, type="kubernetes.io/service-account-token")
     secret["metadata"]["annotations"] = {"kubernetes.io/service-account.name": name}

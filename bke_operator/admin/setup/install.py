@@ -25,7 +25,10 @@ _CRD_SECONDS = 30
 
 
 async def install(client: Client, options: Options, *, take_over: bool) -> None:
-    """Every refusal comes before the first change."""
+    """Apply the installation's objects, and delete those that the options no longer ask for.
+
+    Every refusal comes before the first change.
+    """
     await _check_version(client)
     await _check_ownership(client, take_over)
     objects = in_cluster(options)
@@ -58,7 +61,10 @@ async def wait_until_serving(client: Client, options: Options, seconds: float) -
 
 
 async def _apply(client: Client, obj: Object) -> None:
-    """A CRD that has just been applied takes a moment to be served."""
+    """Apply an object, and try again while its kind is unknown.
+
+    A CRD that has just been applied takes a moment to be served.
+    """
 
     async def obstacle() -> str:
         try:
@@ -124,7 +130,7 @@ async def _leave_urls(client: Client, objects: list[Object]) -> None:
 
 
 async def _roll_out(client: Client, name: str) -> str:
-    """What keeps a Deployment from having all its replicas current and ready."""
+    """Say what keeps a Deployment from having all its replicas current and ready."""
     deployment = await client.request("GET", DEPLOYMENTS.path(names.SYSTEM_NAMESPACE, name))
     status, wanted = deployment["status"], deployment["spec"]["replicas"]
     counts = {status.get(count, 0) for count in ("replicas", "updatedReplicas", "readyReplicas")}

@@ -78,7 +78,10 @@ def _text(variable: Object) -> str:
 
 
 def _pull_secret(deployment: Object) -> str:
-    """Prefer the one that `install` has set. Those that others have added outlast an apply."""
+    """Return a Deployment's pull secret, at best the one that `install` has set.
+
+    Those that others have added outlast an apply.
+    """
     entries = deployment["metadata"].get("managedFields", ())
     ours = str([entry["fieldsV1"] for entry in entries if entry["manager"] == names.OPERATOR])
     secrets: list[str] = [each["name"] for each in _pod(deployment).get("imagePullSecrets", ())]

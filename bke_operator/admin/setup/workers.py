@@ -15,7 +15,10 @@ _ADMINS = re.compile(r"[^/]+|topology\.kubernetes\.io/(zone|region)")
 async def adoption_manifests(
     management: Client, workload: Client, cluster: Key, login: Object
 ) -> tuple[list[Object], list[str]]:
-    """One for each real worker that has no BKENode, and the names of those that cannot have one."""
+    """Make a manifest for each real worker that has no BKENode.
+
+    Return them, and the names of the workers that cannot have one for lack of an IPv4 address.
+    """
     known = [BKENode.model_validate(obj) for obj in await management.items(BKE_NODES)]
     known_ips = {node.spec.ip for node in known}
     known_names = {node.node_name for node in known if node.cluster_key == cluster}

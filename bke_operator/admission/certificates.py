@@ -76,7 +76,7 @@ class _Stored:
 
 
 class ServingCertificate:
-    """Keeps `context` loaded with a certificate that the API server trusts."""
+    """The keeper of `context`, which it loads with a certificate that the API server trusts."""
 
     def __init__(self, client: Client, namespace: str, schedule: Schedule | None = None) -> None:
         self.context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -125,7 +125,7 @@ class ServingCertificate:
         self._complaint = ""
 
     async def _advance(self, hosts: frozenset[str]) -> _Stored:
-        """Take the next step, if one is due."""
+        """Create the certificate's Secret, or take the next step of a renewal if one is due."""
         lifetime = self._schedule.lifetime
         secret = await self._client.get(SECRETS, self._key)
         if secret is None:  # also how an administrator asks for a renewal
@@ -155,7 +155,10 @@ class ServingCertificate:
             await self._client.patch(resource, Key("", names.OPERATOR), patch, strategic=True)
 
     def _complain(self, error: Error) -> None:
-        """A conflict only means that another replica was faster."""
+        """Log an error, unless it is a conflict or the same as the last.
+
+        A conflict only means that another replica was faster.
+        """
         if not isinstance(error, Conflict) and str(error) != self._complaint:
             self._complaint = str(error)
             log.warning("cannot keep the webhook certificate current: %s", error)

@@ -23,7 +23,10 @@ _SHOWN = 5
 
 
 async def warnings(management: Client, node: BKENode) -> list[str]:
-    """With a connection of its own: only the leader has one, and any replica may be asked."""
+    """Return warnings about the drain that would follow this worker's deletion.
+
+    It opens a connection of its own: only the leader has one, and any replica may be asked.
+    """
     if node.retained or not (name := node.pin(names.PIN_NODE)):
         return []
     key = Key(node.key.namespace, names.kubeconfig_secret(node.cluster_key.name))

@@ -67,7 +67,10 @@ def size(field: str, entries: Sized) -> Iterator[Problem]:
 
 
 def spec_size(spec: Model) -> Iterator[Problem]:
-    """A review holds two objects, each with kubectl's copy, and the webhook reads up to 1 MiB."""
+    """Deny a spec that is too large.
+
+    A review holds two objects, each with kubectl's copy, and the webhook reads up to 1 MiB.
+    """
     if len(spec.model_dump_json(exclude_defaults=True).encode()) > MAX_SPEC:
         yield Problem("spec", "is too large", f"keep it under {MAX_SPEC // 1024} KiB")
 
@@ -103,7 +106,10 @@ def _has_a_valid_port(url: str) -> bool:
 
 
 def redfish(field: str, bmc: Redfish, url: str) -> Iterator[Problem]:
-    """`url` is the BMC's, with a pool's placeholders filled in. It may hold a login."""
+    """Judge the settings of a BMC.
+
+    `url` is the BMC's, with a pool's placeholders filled in. It may hold a login.
+    """
     if not re.fullmatch(r"https?://[^\s/?#\[\]{}]+(/[-\w./]*)?", url, re.ASCII):
         yield Problem(f"{field}.url", "is not a BMC's URL", "write it as in https://10.9.0.11")
     else:
@@ -133,7 +139,10 @@ def labels(field: str, entries: Sequence[Label | Taint]) -> Iterator[Problem]:
 
 
 def folder(field: str, path: str) -> Iterator[Problem]:
-    """A data folder is emptied when its host is reset."""
+    """Deny a data folder whose path is not plain, or belongs to the system.
+
+    A data folder is emptied when its host is reset.
+    """
     if not re.fullmatch(r"(/\w[-\w.@+]*)+/?", path, re.ASCII) or len(path) > 255:
         fix = "give an absolute path of letters, digits, '-', '_' and '.'"
         yield Problem(field, f"{shown(path)} is not a plain path", fix)
@@ -177,5 +186,8 @@ def capacity(field: str, resources: Mapping[str, str]) -> Iterator[Problem]:
 
 
 def _is_counted(resource: str) -> bool:
-    """The API server takes only whole numbers of these: object counts and extended resources."""
+    """Tell whether a resource is an object count or an extended resource.
+
+    The API server takes only whole numbers of these.
+    """
     return resource in _COUNTS or ("/" in resource and "kubernetes.io/" not in resource)

@@ -55,7 +55,7 @@ def problems(node: BKENode) -> Iterator[Problem]:
 
 
 def changes(old: BKENode, new: BKENode) -> Iterator[Problem]:
-    """What an update may not do."""
+    """Yield a problem for each change that an update may not make."""
     fixed = {
         "spec.ip": (old.spec.ip, new.spec.ip),
         "spec.hostname": (old.spec.hostname, new.spec.hostname),
@@ -86,7 +86,10 @@ def unused_fields(node: BKENode) -> Iterator[str]:
 
 
 def _pins(node: BKENode) -> Iterator[Problem]:
-    """A new BKENode may have the operator's annotations, since one from a backup does."""
+    """Judge the values of the operator's own annotations.
+
+    A new BKENode may have them, since one from a backup does.
+    """
     for pin, valid in (
         (names.PIN_PROVISIONER, lambda value: value in tuple(Provisioning)),
         (names.PIN_NODE, syntax.is_dns_name),

@@ -12,10 +12,11 @@ from bke_operator.management.keys import KeyStore
 
 
 async def sealed(node: BKENode, old: BKENode | None, keys: KeyStore) -> str:
-    """The value to store. Raises SealError for one that looks sealed and cannot be opened.
+    """Return the password as it is to be stored, which is sealed.
 
-    Whatever is newly stored is under the primary key. So an old backup or a manifest with a
-    sealed value cannot undo a rotation, nor bring back a key that is about to be pruned.
+    Raise SealError for one that looks sealed and cannot be opened. Whatever is newly stored is
+    under the primary key. So an old backup or a manifest with a sealed value cannot undo a
+    rotation, nor bring back a key that is about to be pruned.
     """
     value, place = node.spec.password, sealing.binding(node)
     stored = old.spec.password if old and sealing.binding(old) == place else ""
@@ -35,7 +36,10 @@ async def sealed(node: BKENode, old: BKENode | None, keys: KeyStore) -> str:
 
 
 async def plaintext(node: BKENode, keys: KeyStore) -> str:
-    """To look for in annotations, which may come in a request that leaves the password sealed."""
+    """Return the password in plain text, or as it is if it cannot be opened.
+
+    It is looked for in annotations, which may come in a request that leaves the password sealed.
+    """
     if sealing.looks_sealed(node.spec.password):
         with suppress(Error):  # a missing key must not block an update
             return await keys.open(node)
@@ -43,7 +47,7 @@ async def plaintext(node: BKENode, keys: KeyStore) -> str:
 
 
 def is_rotation(old: BKENode, node: BKENode, stored: str) -> bool:
-    """Whether a request only moves the password to another key."""
+    """Tell whether a request only moves the password to another key."""
     before = old.spec.password
     return (
         before != stored == node.spec.password
@@ -53,7 +57,10 @@ def is_rotation(old: BKENode, node: BKENode, stored: str) -> bool:
 
 
 async def check(node: BKENode, old: BKENode | None, keys: KeyStore) -> list[Problem]:
-    """Of a password as it will be stored: another webhook may have changed it since ours."""
+    """Deny a new password that is not sealed, or that cannot be opened.
+
+    It is judged as it will be stored: another webhook may have changed it since ours.
+    """
     value = node.spec.password
     kept = old and (old.spec.password, sealing.binding(old)) == (value, sealing.binding(node))
     if not value or kept:

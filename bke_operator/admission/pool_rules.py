@@ -55,7 +55,7 @@ def replicas(pool: BKENodePool, wanted: int) -> Iterator[Problem]:
 
 
 def _template(pool: BKENodePool, provisioning: Provisioning) -> Iterator[Problem]:
-    """By the rules for a BKENode, tried on one that the pool could make."""
+    """Judge a pool's template by the rules for a BKENode, tried on one that it could make."""
     template = pool.spec.template
     for name, fix in _PER_HOST.items():
         if getattr(template, to_snake(name)):

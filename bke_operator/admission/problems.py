@@ -31,7 +31,10 @@ def shown(value: str) -> str:
 
 
 def from_validation(error: ValidationError) -> Iterator[Problem]:
-    """Values of the wrong type. A value itself is never shown: it may be a password."""
+    """Turn pydantic's errors, such as a value of the wrong type, into problems.
+
+    A value itself is never shown: it may be a password.
+    """
     for item in error.errors(include_input=False, include_url=False):
         field = "".join(f"[{p}]" if isinstance(p, int) else f".{p}" for p in item["loc"])[1:]
         if item["type"] == "string_type":

@@ -185,7 +185,10 @@ def _scripts(spec: ProfileSpec) -> Iterator[Problem]:
 def _keys(
     at: str, given: Iterable[str], known: Iterable[str], ours: Iterable[str]
 ) -> Iterator[Problem]:
-    """Both programs pass over a key that they do not know."""
+    """Deny the keys that the operator sets, and those that are unknown.
+
+    Both the kubelet and containerd pass over a key that they do not know.
+    """
     for key in given:
         if key in ours or key in ("apiVersion", "kind"):
             yield Problem(f"{at}.{key}", "the operator sets this one", "remove it")

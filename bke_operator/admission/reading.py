@@ -25,7 +25,10 @@ from bke_operator.api.states import Provisioning
 
 
 def read_node(obj: Object, old: BKENode | None = None) -> tuple[BKENode, list[Problem]]:
-    """An update is not blamed for what was wrong before: BKE may have stored the object."""
+    """Return a BKENode and its problems.
+
+    An update is not blamed for what was wrong before: BKE may have stored the object.
+    """
     node, found = parse_node(obj)
     mistyped = {problem.field for problem in found}
     excused = set(node_rules.problems(old)) if old else set()
@@ -36,7 +39,10 @@ def read_node(obj: Object, old: BKENode | None = None) -> tuple[BKENode, list[Pr
 
 
 def parse_node(obj: Object) -> tuple[BKENode, list[Problem]]:
-    """Fields of the wrong type are reported and left out, so that the rest can still be judged."""
+    """Parse a BKENode, and return it with the problems of its types.
+
+    Fields of the wrong type are reported and left out, so that the rest can still be judged.
+    """
     fields = {"metadata": _part(obj, "metadata"), "spec": normalise(_part(obj, "spec"))}
     try:
         return BKENode.model_validate(fields), []
@@ -114,7 +120,10 @@ def _part(obj: Object, name: str) -> Object:
 
 
 def _without_nulls(value: Any) -> Any:
-    """To the API server, a field with no value is absent."""
+    """Return a value without its null fields.
+
+    To the API server, a field with no value is absent.
+    """
     if isinstance(value, dict):
         return {name: _without_nulls(item) for name, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -61,7 +61,7 @@ class Admission:
     operator_user: str
 
     async def default_node(self, request: Request) -> Object:
-        """The merge patch that makes a BKENode fit to store.
+        """Return the merge patch that makes a BKENode fit to store.
 
         It denies too. The schema is checked between the two webhooks, and would report its first
         finding alone.
@@ -115,7 +115,10 @@ class Admission:
         request.warnings.extend(_unused(cluster_rules.unused_fields(cluster.spec)))
 
     async def default_pool(self, request: Request) -> Object:
-        """Keep what a saved copy of the pool may lack: its current record, and its count."""
+        """Judge a pool, and return the merge patch that makes it fit to store.
+
+        That keeps what a saved copy of the pool may lack: its current record, and its count.
+        """
         obj, patch = request.new, {}
         if request.old and request.user != self.operator_user:
             before, given = (
@@ -149,7 +152,10 @@ class Admission:
             request.warnings.append(f"BKECluster {pool.cluster_key} does not exist; the pool waits")
 
     async def validate_profile(self, request: Request) -> None:
-        """A conflict only warns, or two profiles could never change a value that they share."""
+        """Judge a BKEHostProfile, and warn of its conflicts with others.
+
+        A conflict only warns, or two profiles could never change a value that they share.
+        """
         profile, problems = read_profile(request.new)
         if problems:
             raise Denied(problems)
@@ -182,7 +188,7 @@ class Admission:
         return {"metadata": {"annotations": annotations}} if annotations else {}
 
     async def validate_scale(self, request: Request) -> None:
-        """`kubectl scale` sends a Scale in place of the pool."""
+        """Judge a pool's new count. `kubectl scale` sends a Scale in place of the pool."""
         if obj := await self.client.get(BKE_POOLS, key_of(request.new)):
             wanted = request.new.get("spec", {}).get("replicas", 0)
             if problems := list(pool_rules.replicas(parse_pool(obj), wanted)):
@@ -191,7 +197,7 @@ class Admission:
                 self._require_no_machines(parse_pool(obj))
 
     async def preview_deletion(self, request: Request) -> None:
-        """Only ever warns."""
+        """Warn of what would hold up the drain after a deletion. This never denies."""
         if node := self.inventory.nodes.get(key_of(request.new)):
             request.warnings.extend(await deletion.warnings(self.client, node))
 
@@ -219,7 +225,10 @@ class Admission:
         return pool
 
     def _metadata(self, request: Request) -> Object:
-        """A new node gets its finalizer and first pin here, so it is never stored without them."""
+        """Return the annotations and finalizers that a BKENode is to be stored with.
+
+        A new node gets its finalizer and first pin here, so it is never stored without them.
+        """
         metadata = request.new["metadata"]
         annotations = dict(metadata.get("annotations") or {})
         finalizers = list(dict.fromkeys([*(metadata.get("finalizers") or ()), names.FINALIZER]))
@@ -251,7 +260,10 @@ class Admission:
         return parse_node(old)[0]
 
     async def _duplicates(self, node: BKENode, old: BKENode | None) -> list[Problem]:
-        """What the cache knows of, for a complete denial and for dry runs. Claims settle races."""
+        """Return a problem for each other BKENode that has this IP or Node name.
+
+        It goes by the cache, for a complete denial and for dry runs. Claims settle races.
+        """
         if old and old.cluster_key.name:  # one that BKE stored without a cluster may get one
             return []
         named, hostname = self.inventory.by_node_name, node.spec.hostname.lower()

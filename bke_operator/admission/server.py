@@ -20,7 +20,7 @@ _SHUTDOWN_SECONDS = 5  # for the answers under way; aiohttp reads no more of a h
 async def serving(
     review: Callable[..., Awaitable[Any]], address: str, port: int, tls: ssl.SSLContext
 ) -> AsyncIterator[None]:
-    """Each webhook is at the path of its name."""
+    """Serve the webhooks over HTTPS, each at the path of its name."""
     opened: WeakKeyDictionary[object, float] = WeakKeyDictionary()  # by a connection's task
 
     async def answer(request: web.Request) -> web.Response:

@@ -17,7 +17,7 @@ class BadRange(ValueError):
 
 
 def span(entry: str) -> range:
-    """The addresses of one entry, as numbers."""
+    """Return the addresses of one entry, as numbers."""
     found = _network(entry.strip()) if "/" in entry else _range(entry.strip())
     if len(found) > MAX_ADDRESSES:
         raise BadRange(f"holds {len(found):,} addresses", f"give at most {MAX_ADDRESSES:,}")
@@ -26,7 +26,7 @@ def span(entry: str) -> range:
 
 @lru_cache(maxsize=64)
 def expand(entries: tuple[str, ...]) -> tuple[str, ...]:
-    """Each address once, in the order given."""
+    """List each address of these entries once, in the order given."""
     numbers: dict[int, None] = {}
     for entry in entries:
         numbers |= dict.fromkeys(span(entry))
@@ -42,7 +42,7 @@ def singles(entries: tuple[str, ...]) -> frozenset[str]:
 
 
 def as_ranges(addresses: Iterable[str]) -> list[str]:
-    """The fewest entries that expand to these, in ascending order."""
+    """Return the fewest entries that expand to these, in ascending order."""
     ordered = enumerate(sorted(set(map(IPv4Address, addresses))))
     runs = ([ip for _, ip in run] for _, run in groupby(ordered, lambda at: int(at[1]) - at[0]))
     return [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]

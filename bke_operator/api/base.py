@@ -81,11 +81,11 @@ class Metadata(Model):
 
     @property
     def cluster_key(self) -> Key:
-        """Of the BKECluster that its label names."""
+        """The key of the BKECluster that its label names."""
         return Key(self.namespace, self.labels.get(names.CLUSTER_LABEL, ""))
 
     def flag(self, annotation: str) -> bool:
-        """Whether a switch is on. Admission denies a value that is neither on nor off."""
+        """Tell whether a switch is on. Admission denies a value that is neither on nor off."""
         return self.annotations.get(annotation, "false").strip().lower() in names.ON
 
     def signer(self, annotation: str) -> str:
@@ -199,6 +199,9 @@ def flag_name(typed: str) -> str:
 
 
 def fingerprint(*parts: Model | str | None) -> str:
-    """Of what is set, so that it stays the same when a later release adds a field."""
+    """Return a short digest of these parts.
+
+    Only what is set counts, so that it stays the same when a later release adds a field.
+    """
     given = [part.dump() if isinstance(part, Model) else part for part in parts]
     return names.digest(json.dumps(given, sort_keys=True))[:6]

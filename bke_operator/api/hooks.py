@@ -40,7 +40,7 @@ class Hook(Model):
     """After how many seconds one run is stopped and counts as failed. Default 300."""
 
     def __str__(self) -> str:
-        """Name it. A URL's query is left out, since that may hold a token."""
+        """Name the hook. A URL's query is left out, since that may hold a token."""
         return self.http.url.partition("?")[0] if self.http else f"{self.config_map}/{self.key}"
 
     def is_for(self, labels: Mapping[str, str]) -> bool:

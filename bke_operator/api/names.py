@@ -125,7 +125,7 @@ def provider_id(cluster: str, ip: str) -> str:
 
 
 def ip_in(provider_id: str) -> str:
-    """Empty unless it is one of ours."""
+    """Return the IP in a providerID, or nothing if it cannot be read as one of ours."""
     try:
         return base64.b64decode(provider_id.split("/", 3)[3]).decode()
     except (IndexError, ValueError):
@@ -133,10 +133,13 @@ def ip_in(provider_id: str) -> str:
 
 
 def digest(*parts: object) -> str:
-    """A stand-in for its parts that fits into a label or a name."""
+    """Return a digest of these parts that fits into a label or a name."""
     return hashlib.sha256("\0".join(map(str, parts)).encode()).hexdigest()[:32]
 
 
 def owner_id(cluster_uid: str, namespace: str, name: str) -> str:
-    """Who owns a host and its Node. No object's own UID is in it, so it outlives a restore."""
+    """Return the id that says who owns a host and its Node.
+
+    No object's own UID is in it, so it outlives a restore.
+    """
     return digest(cluster_uid, namespace, name)

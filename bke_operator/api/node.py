@@ -240,7 +240,10 @@ class BKENode(ClusterMember):
 
     @property
     def retained(self) -> bool:
-        """Dropping `adopt` from the manifest later must not turn a deletion into a reset."""
+        """Whether a deletion leaves its host as it is.
+
+        Dropping `adopt` from the manifest later must not turn a deletion into a reset.
+        """
         default = "Retain" if self.spec.adopt or self.pin(names.PIN_ADOPTED) else "Reset"
         return (self.spec.deletion_policy or default) == "Retain"
 
@@ -262,12 +265,15 @@ class BKENode(ClusterMember):
 
     @property
     def lacks_record(self) -> bool:
-        """An earlier release joined it, and kept the record on its Node."""
+        """Whether an earlier release joined it, and kept the record on its Node."""
         return bool(self.pin(names.PIN_NODE)) and names.NODE_RECORD not in self.metadata.annotations
 
     @property
     def provisioning(self) -> Provisioning:
-        """Admission pins this, so an object without the pin was stored by BKE and is real."""
+        """Whether it is real or fake.
+
+        Admission pins this, so an object without the pin was stored by BKE and is real.
+        """
         fake = self.pin(names.PIN_PROVISIONER) == Provisioning.KWOK
         return Provisioning.KWOK if fake else Provisioning.SSH
 

@@ -13,7 +13,7 @@ def pack(value: object) -> str:
 
 
 def unpack(text: str) -> Any:
-    """Raise ValueError if the text is damaged."""
+    """Return the value that a packed text holds. Raise ValueError if the text is damaged."""
     try:
         return json.loads(zlib.decompressobj().decompress(base64.b64decode(text), _LARGEST))
     except zlib.error as error:

@@ -130,7 +130,7 @@ class PoolRecord(Model):
 
     @property
     def reasons(self) -> dict[str, str]:
-        """`failed`, by address."""
+        """The reason of each failed join, by address."""
         return {ip: reason for reason, those in self.failed.items() for ip in those}
 
 
@@ -182,7 +182,10 @@ class BKENodePool(ClusterMember):
         return self.spec.replicas == 0 and not self.spec.autoscaling
 
     def wanted(self, staying: Collection[str]) -> int:
-        """Only a count that somebody has set is ever below that of the addresses in use."""
+        """Return how many hosts the pool should have.
+
+        Only a count that somebody has set is ever below that of the addresses in use.
+        """
         if self.spec.replicas is not None:
             return self.spec.replicas
         if self.spec.autoscaling:
@@ -193,7 +196,7 @@ class BKENodePool(ClusterMember):
         return Key(self.key.namespace, f"{self.key.name}-{ip.replace('.', '-')}")
 
     def bkenode(self, ip: str, machine: str = "") -> Object:
-        """All that the pool has a say in."""
+        """Return the BKENode for this address, with all the fields that the pool has a say in."""
         metadata = self.key_for(ip)._asdict() | {
             "labels": {names.CLUSTER_LABEL: self.cluster_key.name, names.POOL_LABEL: self.key.name},
             "annotations": {names.POOL_TEMPLATE: fingerprint(self.template)}

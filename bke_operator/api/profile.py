@@ -56,7 +56,7 @@ class File(Model):
 
     @property
     def permissions(self) -> str:
-        """As `stat` prints them."""
+        """Its mode, as `stat` prints it."""
         return f"{int(self.mode or ('600' if self.secret_key_ref else '644'), 8):o}"
 
 

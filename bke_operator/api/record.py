@@ -171,7 +171,7 @@ class Disruption:
 
 @dataclass(frozen=True, slots=True)
 class Stop:
-    """An update, upgrade or patch has failed here, so no other worker gets it."""
+    """A note that an update, upgrade or patch has failed here, so that no other worker gets it."""
 
     purpose: Purpose
     inputs: str  # a digest of the settings or the version
@@ -182,7 +182,7 @@ class Stop:
 
 @dataclass(frozen=True, slots=True)
 class Delay:
-    """The worker was given back undisturbed, and lets the others go first."""
+    """A note that the worker was given back undisturbed, and lets the others go first."""
 
     purpose: Purpose
     cause: str

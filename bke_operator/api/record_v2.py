@@ -61,9 +61,10 @@ def _disruption(old: _Record) -> Object | None:
 
 
 def _phase(old: _Record) -> str:
-    """It did not say whether an update or upgrade had reached the host, so that has to be assumed.
+    """Work out the phase of a disruption in format 2.
 
-    Such a change is first undone, which does nothing to a host that was not changed.
+    That format did not say whether an update or upgrade had reached the host, so this has to be
+    assumed. Such a change is first undone, which does nothing to a host that was not changed.
     """
     if not old.begun:
         return "Granted"

@@ -15,7 +15,10 @@ _STAGES = {
 
 
 def as_format_4(stored: Object) -> Object:
-    """Raise LookupError, TypeError or AttributeError for a record that is damaged."""
+    """Convert a record of format 3 to format 4.
+
+    Raise LookupError, TypeError or AttributeError for one that is damaged.
+    """
     new, requests = dict(stored), dict(stored.get("requests", {}))
     asked = [name for name in ("Update", "Reboot", "Patch") if requests.pop(name.lower(), False)]
     new["requests"] = requests | {"inherited": asked}
@@ -47,7 +50,10 @@ def _disruption(old: Object) -> Object:
 
 
 def _has_drained(old: Object) -> bool:
-    """Tell that also once the cordon is lifted: without a drain, the Pods that stay are noted."""
+    """Tell whether a disruption has drained its Node, even if the cordon has been lifted.
+
+    Without a drain, its baseline notes the Pods that stay.
+    """
     baseline = old.get("baseline") or {}
     has_moved_pods = baseline.get("workloads") and not baseline.get("pods")
     return bool(old.get("cordoned") or old.get("version") or has_moved_pods)

@@ -30,7 +30,10 @@ class SealError(Error):
 
 
 def binding(node: BKENode) -> bytes:
-    """Whoever could change one of these could have the password delivered to a host of theirs."""
+    """Return what a sealed password is bound to: its namespace, and the login that it is for.
+
+    Whoever could change one of these could have the password delivered to a host of theirs.
+    """
     spec, bastion = node.spec, node.spec.bastion
     via = bastion and [bastion.host, bastion.port, bastion.username]
     place = [node.metadata.namespace, spec.ssh_host, spec.port, spec.username, via]
@@ -38,7 +41,10 @@ def binding(node: BKENode) -> bytes:
 
 
 def looks_sealed(value: str) -> bool:
-    """Damaged values too: taken for the password itself, one would be sent to the host."""
+    """Tell whether a value looks like a sealed password.
+
+    Damaged values count too: taken for the password itself, one would be sent to the host.
+    """
     return bool(re.match(r"\s*bke:v\d+:", value))
 
 
@@ -48,7 +54,10 @@ def key_id(value: str) -> str:
 
 
 def serial(value: str) -> str:
-    """Changes when a password is given anew, but not when the key is rotated."""
+    """Return a sealed value's serial, or nothing if it is not sealed.
+
+    It changes when a password is given anew, but not when the key is rotated.
+    """
     match = _SEALED.fullmatch(value)
     return match[2] if match else ""
 
@@ -89,7 +98,10 @@ class Keyring:
 
 
 def looks_like_bke(value: str) -> bool:
-    """BKE's own format, whole or damaged: base64 of `OFMK`, a 16-byte IV and AES-256-CBC."""
+    """Tell whether a value is in BKE's own format, whole or damaged.
+
+    That is base64 of `OFMK`, a 16-byte IV and AES-256-CBC.
+    """
     return bool(re.match(r"\s*T0ZNS[w-z0-9+/][A-Za-z0-9+/]{18}", value))
 
 

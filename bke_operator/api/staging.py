@@ -13,7 +13,7 @@ HISTORY_LENGTH, IDLE_ENTRIES = 20, 5  # of those that have changed something, an
 
 
 def amount(text: str, whole: int) -> float | None:
-    """A number, or a share of `whole` such as 10%. None if it is neither."""
+    """Read a number, or a share of `whole` such as 10%. Return None if it is neither."""
     if not (match := re.fullmatch(r"([0-9]{1,6}) ?(%?)", text.strip())):
         return None
     return int(match[1]) * whole / 100 if match[2] else int(match[1])
@@ -162,6 +162,6 @@ class HistoryEntry(Model):
         )
 
     def whole(self, worker: Key) -> Object:
-        """Return it for a program, with every field and every package."""
+        """Return the entry for a program, with every field and every package."""
         fields = self.model_dump(mode="json", exclude={"more_packages"})
         return worker._asdict() | fields | {"packages": self.all_packages}

@@ -165,7 +165,7 @@ class Reason(StrEnum):
 
     @property
     def is_delay(self) -> bool:
-        """Nothing is wrong with the node, so it does not show a failed state."""
+        """Whether nothing is wrong with the node, so that it does not show a failed state."""
         return self in (Reason.API_ERROR, Reason.HOST_BUSY)
 
 

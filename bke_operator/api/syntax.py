@@ -20,7 +20,10 @@ def is_address(text: str) -> bool:
 
 
 def is_node_name(text: str) -> bool:
-    """The kubelet also puts its Node's name into a label, which holds 63 characters."""
+    """Tell whether a text is a DNS name that is short enough for a Node.
+
+    The kubelet also puts its Node's name into a label, which holds 63 characters.
+    """
     return len(text) <= 63 and is_dns_name(text)
 
 
@@ -44,5 +47,8 @@ def is_host_key(text: str) -> bool:
 
 
 def is_flag_value(text: str) -> bool:
-    """The kubelet's flags go into an environment file, where nothing is quoted."""
+    """Tell whether a text can stand in a flag of the kubelet as it is.
+
+    The kubelet's flags go into an environment file, where nothing is quoted.
+    """
     return not re.search(r"""[^!-~]|["'`$\\]""", text)

@@ -37,7 +37,10 @@ class Window(Model):
     """A name such as Europe/Berlin. Default UTC."""
 
     def is_open(self, now: datetime) -> bool:
-        """By the wall clock there. One that cannot be read, which admission denies, never is."""
+        """Tell whether the window is open, by the wall clock in its time zone.
+
+        One that cannot be read, which admission denies, never is.
+        """
         start, end, zone = minutes(self.start), minutes(self.end), time_zone(self.time_zone)
         if start is None or end is None or not zone:
             return False

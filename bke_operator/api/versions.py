@@ -26,7 +26,7 @@ class Version(NamedTuple):
 
 
 def skew_problem(kubelet: Version, server: Version) -> str | None:
-    """Why a kubelet of this version may not serve this API server, if so."""
+    """Say why a kubelet of this version may not serve this API server, or return None."""
     if kubelet[:2] > server[:2]:
         return f"{kubelet} is newer than the API server ({server})"
     if kubelet.major != server.major or server.minor - kubelet.minor > KUBELET_SKEW:
@@ -35,7 +35,7 @@ def skew_problem(kubelet: Version, server: Version) -> str | None:
 
 
 def upgrade_problem(version: str, server: str) -> str | None:
-    """Why workers may not be upgraded to this version, if so."""
+    """Say why workers may not be upgraded to this version, or return None."""
     wanted, limit = Version.parse(version), Version.parse(server)
     if wanted > limit:
         return f"{wanted} is newer than the API server ({limit}); upgrade the control plane first"
@@ -48,13 +48,13 @@ def is_version(text: str) -> bool:
 
 @lru_cache(maxsize=256)  # a fleet has few versions
 def is_below(version: str, other: str) -> bool:
-    """False unless both are versions."""
+    """Tell whether one version is below the other. It is not unless both are versions."""
     comparable = version != other and is_version(version) and is_version(other)
     return comparable and Version.parse(version) < Version.parse(other)
 
 
 def is_same_release(version: str, other: str) -> bool:
-    """False unless both are versions. A vendor's suffix plays no part."""
+    """Tell whether both are versions, and of the same release. A vendor's suffix plays no part."""
     return (
         is_version(version) and is_version(other) and Version.parse(version) == Version.parse(other)
     )

@@ -64,7 +64,7 @@ async def _add_releases(
 
 
 def _sort_images(contents: Contents) -> dict[tuple[str, str], Path]:
-    """Each archive, by its name and each architecture that it is for."""
+    """Return each archive of images, by its name and each architecture that it is for."""
     sorted_images: dict[tuple[str, str], Path] = {}
     for image in contents.images:
         try:

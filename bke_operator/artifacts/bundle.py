@@ -42,7 +42,7 @@ class Index(Model):
 
 
 def read_index(bundle: Path) -> tuple[Entry, ...]:
-    """The bundle's files, in the order in which they were added."""
+    """List the bundle's files, in the order in which they were added."""
     path = bundle / INDEX
     try:
         return Index.model_validate_json(path.read_bytes()).files

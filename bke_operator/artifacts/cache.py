@@ -31,7 +31,7 @@ class Cache:
         self._limits = limits
 
     async def obtain(self, remote: Remote) -> Artifact:
-        """The file from the disk if it is there and intact, or else from its server."""
+        """Return the file from the disk if it is there and intact, or else from its server."""
         try:
             return await asyncio.to_thread(self._find, remote) or await self._download(remote)
         except inspection.Defect as defect:

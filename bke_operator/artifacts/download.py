@@ -95,7 +95,10 @@ def _session(limits: Limits) -> aiohttp.ClientSession:
 async def _heed_networks(
     request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
 ) -> aiohttp.ClientResponse:
-    """aiohttp knows only names in NO_PROXY. Go's programs and curl also take 10.0.0.0/8."""
+    """Send a request without the proxy if its address is in one of NO_PROXY's networks.
+
+    aiohttp knows only names in NO_PROXY. Go's programs and curl also take 10.0.0.0/8.
+    """
     for entry in urllib.request.getproxies_environment().get("no", "").split(","):
         with suppress(ValueError):  # one of the two is a name
             if ip_address(request.url.host or "") in ip_network(entry.strip(), strict=False):
@@ -104,12 +107,18 @@ async def _heed_networks(
 
 
 def _login(remote: Remote) -> dict[str, str]:
-    """aiohttp drops this header when it is redirected to another server."""
+    """Return the header with the remote's login, if it has one.
+
+    aiohttp drops this header when it is redirected to another server.
+    """
     return basic_auth(*remote.login) if remote.login else {}
 
 
 def _what_happened(error: Exception, limits: Limits) -> str:
-    """Put it in our own words: aiohttp's quote URLs, and a proxy's or a mirror's holds a login."""
+    """Describe a failed download in our own words.
+
+    Those of aiohttp quote URLs, and a proxy's or a mirror's holds a login.
+    """
     match error:
         case aiohttp.ConnectionTimeoutError():
             return f"cannot be reached within {limits.connect_seconds:g} s"
@@ -142,7 +151,7 @@ def _what_happened(error: Exception, limits: Limits) -> str:
 
 
 def _shown(url: str) -> str:
-    """The URL without its login, even if it is too malformed to be parsed."""
+    """Return the URL without its login, even if it is too malformed to be parsed."""
     return re.sub(r"^(\w+://)?.*@", r"\1", url, flags=re.DOTALL)
 
 

@@ -106,7 +106,7 @@ def arches_of_images(path: Path) -> frozenset[str]:
 
 
 def _programs(path: Path, component: Component, arch: str) -> tuple[list[Member], Glibc]:
-    """The members to install, and the glibc that they need."""
+    """Check an archive, and return the members to install, and the glibc that they need."""
     programs, paths, needs, unpacked = [], [], [], 0
     with _archive(path) as archive:
         for member in archive:
@@ -144,7 +144,7 @@ def _programs(path: Path, component: Component, arch: str) -> tuple[list[Member]
 
 
 def _read_program(head: bytes, rest: IO[bytes]) -> tuple[str, Glibc]:
-    """Its digest, and the newest of the symbol versions that it asks of glibc."""
+    """Return a program's digest, and the newest of the symbol versions that it asks of glibc."""
     digest, dynamic = hashlib.sha256(), _is_dynamic(head)
     minors: set[int] = set()
     block, overlap = head, b""
@@ -185,7 +185,7 @@ def _check_program(subject: str, head: bytes, size: int, arch: str) -> None:
 
 
 def _elf_length(head: bytes) -> int:
-    """How long a 64-bit program must be to hold its segments and its section table."""
+    """Return how long a 64-bit program must be to hold its segments and its section table."""
     segments_at, sections_at = struct.unpack_from("<QQ", head, 32)
     segment_size, segments, section_size, sections = struct.unpack_from("<HHHH", head, 54)
     ends = [segments_at + segments * segment_size, sections_at + sections * section_size]
@@ -197,7 +197,7 @@ def _is_dynamic(head: bytes) -> bool:
 
 
 def _segments(head: bytes) -> Iterator[tuple[int, int, int]]:
-    """The type, offset and length of each."""
+    """Yield the type, offset and length of each segment of a program."""
     first, size, count = struct.unpack_from("<Q14xHH", head, 32)
     for index in range(count):
         if (header := first + index * size) + 40 <= len(head):

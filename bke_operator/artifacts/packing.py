@@ -50,7 +50,10 @@ class Packer:
         self._turns: dict[Path, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def pack(self, file: Artifact) -> Payload:
-        """A copy that this process has made or compared is trusted, while it has not changed."""
+        """Return what to send for a file: a compressed copy, or else the file as it is.
+
+        A copy that this process has made or compared is trusted, while it has not changed.
+        """
         if file.component is Component.IMAGE:  # its layers are compressed already
             return Payload.unchanged(file)
         path = self._folder / names.digest(file.sha256, *(each.name for each in file.members))
@@ -94,7 +97,10 @@ def _require_unchanged(file: Artifact, stamp: Stamp) -> None:
 
 
 def _is_copy(path: Path, file: Artifact, source: IO[bytes]) -> bool:
-    """Whether an earlier run has left the right bytes. Comparing is quicker than compressing."""
+    """Tell whether an earlier run has left the right bytes.
+
+    Comparing is quicker than compressing.
+    """
     stamp = stamp_of(path)
     try:
         with path.open("rb") as packed:
@@ -106,7 +112,7 @@ def _is_copy(path: Path, file: Artifact, source: IO[bytes]) -> bool:
 
 
 class _Comparison(io.BytesIO):
-    """Takes only the bytes that a zstd file unpacks to next."""
+    """A sink that takes only the bytes that a zstd file unpacks to next."""
 
     def __init__(self, packed: io.BufferedReader) -> None:
         self._has_checksum = zstandard.get_frame_parameters(packed.peek()).has_checksum
@@ -129,7 +135,7 @@ class _Comparison(io.BytesIO):
 
 
 def _copy_programs(file: Artifact, source: IO[bytes], sink: IO[bytes]) -> None:
-    """An archive loses what would not be installed."""
+    """Copy a file to `sink`. An archive loses what would not be installed."""
     source.seek(0)
     if not (wanted := {member.name for member in file.members}):
         shutil.copyfileobj(source, sink)

@@ -69,7 +69,7 @@ def choose(spec: ClusterSpec, has_bundle: bool) -> Literal["Official", "HttpRepo
 
 
 def official(wanted: Wanted, component: Component, program: str = "") -> Remote:
-    """The file as its project publishes it, there or on a mirror.
+    """Locate the file as its project publishes it, there or on a mirror.
 
     `program` names another of Kubernetes' programs than the component itself.
     """
@@ -120,7 +120,7 @@ def official(wanted: Wanted, component: Component, program: str = "") -> Remote:
 
 
 def http_repo(wanted: Wanted, component: Component) -> Remote:
-    """The file as BKE's file server names it."""
+    """Locate the file as BKE's file server names it."""
     version = _asked_version(wanted, component) or _HTTP_REPO_DEFAULTS[component]
     arch, repo = wanted.arch, wanted.spec.settings.http_repo
     name = {
@@ -162,7 +162,7 @@ def http_repo(wanted: Wanted, component: Component) -> Remote:
 def bundled(
     wanted: Wanted, component: Component, bundle: Path | None, entries: Sequence[Entry]
 ) -> Bundled:
-    """The bundle's file of the version asked for, or else its newest."""
+    """Pick the bundle's file of the version asked for, or else its newest."""
     asked = _asked_version(wanted, component)
     name = " ".join(filter(None, (component, asked, "for", wanted.arch)))
     if bundle is None:
@@ -198,7 +198,7 @@ def images(wanted: Wanted, bundle: Path, entries: Sequence[Entry]) -> list[Bundl
 
 
 def _asked_version(wanted: Wanted, component: Component) -> str:
-    """The version that the cluster names, or "" if it leaves that to the source."""
+    """Return the version that the cluster names, or "" if it leaves that to the source."""
     spec = wanted.spec
     match component:
         case Component.CONTAINERD:

@@ -33,7 +33,10 @@ class ArtifactStore:
     async def fetch(
         self, wanted: Wanted, components: Collection[Component] = ALL
     ) -> tuple[Artifact, ...]:
-        """Verified files, in the order of `Component`: one of each, but any number of images."""
+        """Return verified files, in the order of `Component`.
+
+        There is one of each, but any number of images.
+        """
         if wanted.arch not in ARCHES:
             raise Failure(
                 Reason.ARTIFACT_UNAVAILABLE,

@@ -56,7 +56,10 @@ class Limits:
 
     @property
     def min(self) -> int:
-        """No floor lifts this above the target, or the autoscaler would add Nodes to reach it."""
+        """The least size that the autoscaler is told.
+
+        No floor lifts this above the target, or the autoscaler would add Nodes to reach it.
+        """
         floor = sum(self._is_kept(node) for node in self.staying)
         if self.paused:
             floor = self.target

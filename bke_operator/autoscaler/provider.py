@@ -30,14 +30,20 @@ class Provider:
         return m.Empty()
 
     async def gpu_label(self, _: m.Empty) -> m.Text:
-        """The autoscaler asks only once, so the answer cannot depend on today's pools."""
+        """Return the label that marks a Node with a GPU.
+
+        The autoscaler asks only once, so the answer cannot depend on today's pools.
+        """
         return m.Text(text=GPU_LABEL)
 
     async def groups(self, _: m.Empty) -> m.Groups:
         return m.Groups(groups=[self._group(pool) for pool in self._pools().values()])
 
     async def group_for_node(self, request: m.AboutNode) -> m.Groups:
-        """A list of one is, on the wire, a single field."""
+        """Return a Node's group, or an empty one if it has none.
+
+        A list of one is, on the wire, a single field.
+        """
         node = self._bkenode(request.node)
         pool = self._inventory.pool_of(node) if node else None
         return m.Groups(groups=[self._group(pool) if pool and pool.spec.autoscaling else m.Group()])
@@ -87,7 +93,7 @@ class Provider:
         return await self._change(request.id, patch_for)
 
     async def decrease(self, request: m.Resize) -> m.Empty:
-        """It withdraws a request for hosts, and never removes a worker."""
+        """Lower a pool's count. This withdraws a request for hosts, and never removes a worker."""
 
         def patch_for(limits: Limits) -> Object:
             if request.delta >= 0:
@@ -101,7 +107,10 @@ class Provider:
         return await self._change(request.id, patch_for)
 
     async def delete_nodes(self, request: m.Removal) -> m.Empty:
-        """One write lowers the count and names the nodes, so no others are chosen in between."""
+        """Have a pool give up these Nodes.
+
+        One write lowers the count and names the nodes, so no others are chosen in between.
+        """
 
         def patch_for(limits: Limits) -> Object:
             pool, named = limits.pool, set()
@@ -155,9 +164,10 @@ class Provider:
         return Limits.of(pool, self._inventory)
 
     def _bkenode(self, given: m.NodeName) -> BKENode | None:
-        """A kubelet chooses its providerID, so the name must agree.
+        """Find the BKENode that the autoscaler means.
 
-        The autoscaler calls an instance that has no Node yet by its providerID.
+        A kubelet chooses its providerID, so the name must agree. The autoscaler calls an instance
+        that has no Node yet by its providerID.
         """
         inventory = self._inventory
         keys = inventory.by_node_name[self._cluster, given.name]

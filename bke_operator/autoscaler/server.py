@@ -30,7 +30,10 @@ _HOSTS = frozenset({f"{names.OPERATOR}.{names.SYSTEM_NAMESPACE}.svc", "localhost
 
 
 async def serve(provider: Provider, client: Client, address: str, port: int) -> None:
-    """Until cancelled. Pricing and per-group options get gRPC's own `Unimplemented`."""
+    """Serve cluster-autoscaler until cancelled.
+
+    Pricing and per-group options get gRPC's own `Unimplemented`.
+    """
     files = await _certificates(client)
     credentials = grpc.ssl_server_credentials(
         [(files["server.key"], files["server.crt"])], files["client.crt"], require_client_auth=True
@@ -82,7 +85,7 @@ def _method(
 
 
 async def _certificates(client: Client) -> dict[str, bytes]:
-    """The first replica makes them."""
+    """Read the certificates from their Secret. The first replica makes them."""
     while True:
         try:
             if secret := await client.get(SECRETS, _SECRET):

@@ -31,7 +31,7 @@ def template_node(pool: BKENodePool, cluster: BKECluster | None) -> m.Node:
 
 
 def _shape(pool: BKENodePool) -> Shape:
-    """Merge what was stated with what was seen."""
+    """Return a pool's shape: what its spec states, merged with what a Node has reported."""
     stated = pool.spec.autoscaling.capacity if pool.spec.autoscaling else {}
     if seen := pool.record.shape:
         capacity, allocatable = _merged(stated, seen.capacity), _merged(stated, seen.allocatable)
@@ -45,5 +45,8 @@ def _shape(pool: BKENodePool) -> Shape:
 
 
 def _merged(stated: dict[str, str], seen: dict[str, str]) -> dict[str, str]:
-    """A Node reports a GPU as zero, or not at all, while its device plugin does not run."""
+    """Merge a Node's resources with those stated, which count where it reports none.
+
+    A Node reports a GPU as zero, or not at all, while its device plugin does not run.
+    """
     return seen | {name: amount for name, amount in stated.items() if seen.get(name, "0") == "0"}

@@ -14,7 +14,7 @@ _HEADINGS = ("NAME", "PACKAGE", "FROM", "TO", "NOTE")
 
 
 def show(previews: Sequence[Preview], output: OutputFormat) -> None:
-    """Print them, and then fail if any worker's list may be incomplete."""
+    """Print each worker's updates, and then fail if any list may be incomplete."""
     if output is OutputFormat.JSON:
         workers = [
             each.worker._asdict()

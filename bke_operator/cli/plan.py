@@ -14,7 +14,7 @@ CHANGES = 2
 
 
 class Command(PlainCommand):
-    """A mistyped option usually exits with 2, which here would pass for a plan."""
+    """A command that exits with 1 on a mistyped option. The usual 2 would here pass for a plan."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         try:

@@ -37,7 +37,10 @@ def reference() -> str:
 
 
 def _contexts(context: Any) -> Iterator[Any]:
-    """Go through a command and all below it. Typer keeps the types of its parser private."""
+    """Yield the context of a command, and of all below it.
+
+    Typer keeps the types of its parser private.
+    """
     yield context
     for name, command in getattr(context.command, "commands", {}).items():
         yield from _contexts(command.context_class(command, info_name=name, parent=context))
@@ -64,7 +67,10 @@ def _section(context: Any) -> list[str]:
 
 
 def _row(context: Any, param: Any) -> str:
-    """A bar would end a table's cell, even inside backticks."""
+    """Return a table's row for an argument or option, with its bars replaced.
+
+    A bar would end a table's cell, even inside backticks.
+    """
     name, text = describe(context, param)
     meaning = " ".join(text.split()).replace("<", "&lt;").replace("|", "&#124;")
     return f"| `{name.replace('|', ',')}` | {meaning} |"

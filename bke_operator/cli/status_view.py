@@ -56,7 +56,7 @@ def _last(write: Show) -> Iterator[Show]:
 
 @contextmanager
 def _changes(write: Callable[[Sequence[Progress]], None]) -> Iterator[Show]:
-    """Only the rows that differ from before in more than their time."""
+    """Show only the rows that differ from before in more than their time."""
     seen: dict[Key, Progress] = {}
 
     def show(report: Report) -> None:
@@ -77,7 +77,10 @@ def _changes(write: Callable[[Sequence[Progress]], None]) -> Iterator[Show]:
 
 @contextmanager
 def _live(console: Console) -> Iterator[Show]:
-    """What needs attention comes first, since not every row may fit. The end shows them all."""
+    """Show a table that is redrawn as the workers change.
+
+    What needs attention comes first, since not every row may fit. The end shows them all.
+    """
     order = list(Outcome)
     with (
         _last(_print_table) as remember,
@@ -116,7 +119,10 @@ class _Table:
 
 
 def _print_table(report: Report) -> None:
-    """The summary goes to standard error, so that a pipe gets the table alone."""
+    """Print the table and its summary.
+
+    The summary goes to standard error, so that a pipe gets the table alone.
+    """
     if report.rows:
         _Table().print(report.rows)
         typer.echo("\n".join(_footer(report)), err=True)

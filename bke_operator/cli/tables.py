@@ -9,7 +9,10 @@ def aligned(rows: Sequence[Sequence[str]], gap: str = "  ") -> list[str]:
 
 
 def plain(text: str) -> str:
-    """A message may quote a host, whose output must not steer the terminal."""
+    """Return a text on one line, without its unprintable characters.
+
+    A message may quote a host, whose output must not steer the terminal.
+    """
     return " ".join("".join(c if c.isprintable() else " " for c in text).split())
 
 

@@ -140,7 +140,7 @@ class Context:
             await self.store.change_record(node, lambda old: _condemned(old, change, harm, stops))
 
     async def closed_gate(self, key: Key) -> str:
-        """Ask the gates that the BKECluster has by now."""
+        """Ask the gates that the BKECluster has by now, and say why one is closed."""
         cluster, workload = self.inventory.clusters.get(key), self.connection(key).workload
         if not (cluster and workload and cluster.spec.rollout.gates):
             return ""

@@ -22,7 +22,10 @@ _MAX_OWN = 100  # of one batch, so that a storm does not hold up all other event
 
 
 class Events:
-    """What happens to many nodes at once becomes one event that names them."""
+    """The writer of events.
+
+    What happens to many nodes at once becomes one event that names them.
+    """
 
     def __init__(self, client: Client, tasks: asyncio.TaskGroup) -> None:
         self._client, self._notifier = client, Notifier(client, tasks, self._complain)
@@ -63,7 +66,7 @@ class Events:
         self.add(cluster, Event.NOTIFICATION_FAILED, text)
 
     async def _gather(self) -> None:
-        """A moment, or up to four seconds while several nodes keep coming."""
+        """Let events gather for a moment, or up to four seconds while several nodes keep coming."""
         for _ in range(_GATHER_ROUNDS):
             self._wanted.clear()
             await asyncio.sleep(_GATHER_SECONDS)

@@ -23,7 +23,10 @@ WORKERS = 32
 
 
 class Reconciler(ABC):
-    """It is told of every change, and queues the keys that this concerns. That must not block."""
+    """The base of every reconciler.
+
+    It is told of every change, and queues the keys that this concerns. That must not block.
+    """
 
     queue: Queue
 
@@ -32,34 +35,43 @@ class Reconciler(ABC):
 
     @abstractmethod
     def cluster_changed(self, key: Key) -> None:
-        """Its spec, its pause, its profiles or its connection; and once at the start."""
+        """Heed a change of a cluster's spec, pause, profiles or connection.
+
+        It is also called once at the start.
+        """
 
     def bkenode_changed(self, key: Key, old: BKENode | None, new: BKENode | None) -> None:
-        """Anything about it; and once at the start."""
+        """Heed any change of a BKENode. It is also called once at the start."""
         return
 
     def node_changed(self, bkenode: Key, cluster: Key) -> None:
-        """A BKENode's Node, or its credentials."""
+        """Heed a change of a BKENode's Node, or of its credentials."""
         return
 
     def demand_changed(self, bkenode: Key, cluster: Key) -> None:
-        """A rollout that a worker may be part of."""
+        """Heed a change of a rollout that a worker may be part of."""
         return
 
     def wait_changed(self, bkenode: Key, cluster: Key) -> None:
-        """What keeps a worker from its disruption."""
+        """Heed a change in what keeps a worker from its disruption."""
         return
 
     def pool_changed(self, key: Key) -> None:
-        """Anything but its status."""
+        """Heed any change of a pool, but for one of its status."""
         return
 
     def machines_changed(self, cluster: Key) -> None:
-        """Cluster API's Cluster, or one of its Machines or BKEMachines; and once at the start."""
+        """Heed a change of Cluster API's Cluster, or of one of its Machines or BKEMachines.
+
+        It is also called once at the start.
+        """
         return
 
     def rollout_changed(self, key: Key, cluster: Key) -> None:
-        """Anything but its progress; and once at the start."""
+        """Heed any change of a rollout, but for its progress.
+
+        It is also called once at the start.
+        """
         return
 
 

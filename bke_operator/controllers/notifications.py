@@ -32,7 +32,10 @@ def payload(
 
 
 class Notifier:
-    """Each receiver has a line of its own, so that a dead one holds up no other."""
+    """The sender of notifications.
+
+    Each receiver has a line of its own, so that a dead one holds up no other.
+    """
 
     def __init__(
         self, client: Client, tasks: asyncio.TaskGroup, complain: Callable[[BKECluster, str], None]

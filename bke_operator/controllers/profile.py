@@ -30,7 +30,7 @@ class _Sources:
 
 
 class ProfileReconciler(Reconciler):
-    """Its keys are those of BKEClusters."""
+    """The reconciler of the profiles' status. Its keys are those of BKEClusters."""
 
     def __init__(self, context: Context) -> None:
         self.queue = Queue("bkehostprofile")
@@ -64,7 +64,10 @@ class ProfileReconciler(Reconciler):
         return SOURCE_SECONDS if any(each.digest for each in sources.values()) else None
 
     async def _read(self, profile: BKEHostProfile, last: _Sources | None) -> _Sources:
-        """The holder's UID keeps the digest's readers from testing guesses at a Secret."""
+        """Digest the ConfigMaps and Secrets of a profile, unless they have just been read.
+
+        The holder's UID keeps the digest's readers from testing guesses at a Secret.
+        """
         now, version = self._context.now(), (profile.metadata.uid, profile.metadata.generation)
         if last and last.version == version and (now - last.read_at).seconds < SOURCE_SECONDS - 1:
             return last

@@ -34,7 +34,7 @@ class Store:
     fence: Callable[[], None]  # raises once we may no longer act
 
     def latest(self, node: BKENode) -> BKENode:
-        """With all of our own writes. Never a successor of the same name."""
+        """Return the BKENode with all of our own writes, and never a successor of the same name."""
         cached = self.inventory.nodes.get(node.key)
         return cached if cached and cached.metadata.uid == node.metadata.uid else node
 
@@ -43,21 +43,24 @@ class Store:
         return self.inventory.nodes.remember(obj) if obj else None
 
     async def patch(self, node: BKENode, metadata: Object, *, exact: bool = False) -> BKENode:
-        """Patch its metadata. With `exact` it has to be unchanged, and otherwise the same one."""
+        """Patch a BKENode's metadata.
+
+        With `exact` it has to be unchanged, and otherwise the same one.
+        """
         return self.inventory.nodes.remember(await self._patch(BKE_NODES, node, metadata, exact))
 
     async def annotate_cluster(self, cluster: BKECluster, annotations: Object) -> None:
-        """Annotate it, unless it has changed."""
+        """Annotate a BKECluster, unless it has changed since it was read."""
         obj = await self._patch(BKE_CLUSTERS, cluster, {"annotations": annotations}, exact=True)
         self.inventory.clusters.remember(obj)
 
     async def annotate_rollout(self, rollout: BKERollout, annotations: Object) -> BKERollout:
-        """Annotate it, unless it has changed."""
+        """Annotate a BKERollout, unless it has changed since it was read."""
         obj = await self._patch(BKE_ROLLOUTS, rollout, {"annotations": annotations}, exact=True)
         return self.inventory.rollouts.remember(obj)
 
     async def annotate(self, node: BKENode, annotations: Object) -> BKENode:
-        """None removes one. What is so already costs no write."""
+        """Set a BKENode's annotations. None removes one. What is so already costs no write."""
         node = self.latest(node)
         if all(node.metadata.annotations.get(name) == to for name, to in annotations.items()):
             return node
@@ -66,7 +69,10 @@ class Store:
     async def change_record(
         self, node: BKENode, change: Callable[[Record], Record], annotations: Object | None = None
     ) -> BKENode:
-        """Compare and swap until it holds: the grants, the metadata and an operation all write."""
+        """Change a BKENode's record by compare-and-swap, until that succeeds.
+
+        The grants, the metadata and an operation all write it.
+        """
         node, others = self.latest(node), annotations or {}
         while True:
             record, given = change(node.record), node.metadata.annotations
@@ -85,7 +91,7 @@ class Store:
     async def change_rollout_record(
         self, rollout: BKERollout, change: Callable[[BKERollout], RolloutRecord]
     ) -> None:
-        """Compare and swap until it holds."""
+        """Change a BKERollout's record by compare-and-swap, until that succeeds."""
         while (record := change(rollout)) != rollout.record:
             with suppress(Conflict):
                 await self.annotate_rollout(rollout, {names.NODE_RECORD: str(record)})

@@ -32,7 +32,7 @@ class Term:
     dial: Callable[[Connection], Client] = Client
 
     async def run(self) -> None:
-        """Until cancelled. Every task of the term ends with it."""
+        """Run the reconcilers until cancelled. Every task of the term ends with it."""
         client = self.client
         async with asyncio.TaskGroup() as tasks:
             context = Context(

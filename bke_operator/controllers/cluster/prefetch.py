@@ -26,7 +26,10 @@ class PrefetchReconciler(Reconciler):
         self.queue.add(key)
 
     async def reconcile(self, key: Key) -> None:
-        """A failure is only logged: the first join meets it again, and shows it."""
+        """Fetch the files that a cluster's hosts are likely to need.
+
+        A failure is only logged: the first join meets it again, and shows it.
+        """
         context, ssh = self._context, self._context.real_hosts.ssh
         cluster, workload = context.inventory.clusters.get(key), context.connection(key).workload
         if not (ssh and cluster and workload) or cluster.paused:

@@ -33,7 +33,7 @@ class ClusterReconciler(Reconciler):
             self.node_changed(key, node.cluster_key)
 
     def node_changed(self, bkenode: Key, cluster: Key) -> None:
-        """Let changes gather for longer the more workers there are, since a pass reads them all."""
+        """Queue the cluster, after a delay that grows with its workers. A pass reads them all."""
         workers = self._context.inventory.by_cluster.count(cluster)
         self.queue.add_after(cluster, 0.2 + workers / 1000)
 
@@ -88,7 +88,10 @@ class ClusterReconciler(Reconciler):
                 self._context.events.add(cluster, event, derived.conditions[0].message)
 
     async def _pass_retry_on(self, cluster: BKECluster) -> None:
-        """Annotate the workers first, so that a crash in between repeats it and cannot lose it."""
+        """Pass a BKECluster's `retry` on to its workers, and then remove it.
+
+        The workers come first, so that a crash in between repeats it and cannot lose it.
+        """
         context, by = self._context, cluster.metadata.signer(names.RETRY)
         workers = context.inventory.workers(cluster.key)
         words = set(cluster.metadata.annotations[names.RETRY].replace(",", " ").split())

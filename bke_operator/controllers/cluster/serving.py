@@ -27,7 +27,10 @@ class ServingReconciler(Reconciler):
         self.queue.add(key)
 
     async def reconcile(self, key: Key) -> float | None:
-        """A kubelet asks after its join, and again whenever its certificate grows old."""
+        """Judge a cluster's pending requests for serving certificates, and poll for more.
+
+        A kubelet asks after its join, and again whenever its certificate grows old.
+        """
         context = self._context
         cluster, workload = context.inventory.clusters.get(key), context.connection(key).workload
         if not (cluster and workload and cluster.spec.approve_serving_certificates):
@@ -53,7 +56,10 @@ class ServingReconciler(Reconciler):
     async def _judge(
         self, cluster: BKECluster, workload: Workload, request: Object
     ) -> Complaint | None:
-        """What is not approved is left pending, for a person or another approver."""
+        """Approve the request of one of our workers, or return the complaint about it.
+
+        What is not approved is left pending, for a person or another approver.
+        """
         name = certificates.requester(request)
         if not (node := self._worker(cluster.key, name)):
             return None

@@ -65,7 +65,7 @@ class Handle:
 
     @asynccontextmanager
     async def naming(self, name: str) -> AsyncIterator[frozenset[Key]]:
-        """Give the BKENodes that have this Node name. No other can pin it meanwhile."""
+        """Yield the BKENodes that have this Node name. No other can pin it meanwhile."""
         cluster = self._began.cluster_key
         async with self._context.lock(cluster, name):
             yield self._context.inventory.by_node_name[cluster, name]
@@ -88,7 +88,10 @@ class Handle:
         return bool(self.member().demand(purpose))
 
     def wait_for(self, member: Member, demand: Demand) -> Wait | None:
-        """Ask the budget again: what it granted may have been a while ago."""
+        """Ask the budget again what this demand has to wait for.
+
+        What it granted may have been a while ago.
+        """
         seen = self._context.observe(self.latest)
         if not seen.cluster or seen.blocker:
             return seen.blocker or seen.out_of_reach
@@ -204,7 +207,7 @@ class Handle:
         return any(self._began.key.name in each.spec.skip for each in own)
 
     async def is_unchanged(self) -> bool:
-        """Read live whether it is the same in all that decides what its deletion means."""
+        """Tell, by a live read, whether all that decides what its deletion means is the same."""
         live = await self._context.store.live(self._began.key)
         return bool(live and _deletion(live) == _deletion(self._began))
 

@@ -227,7 +227,7 @@ class Keeper:
         return {each.id: verdict for each in rollouts if for_all or not each.record.automatic}
 
     def _granted(self, record: Record) -> Record:
-        """Give a worker that leaves without a turn its disruption."""
+        """Add a disruption to the record of a worker that leaves without a turn."""
         operation = self._operation
         return records.granted(record, operation.purpose, operation.rules, self._handle.now())
 

@@ -45,7 +45,7 @@ class Work:
 
     @property
     def spec(self) -> ClusterSpec:
-        """The cluster's, as it is by now: limits, gates and rules hold for work under way."""
+        """The cluster's spec, as it is by now: limits, gates and rules hold for work under way."""
         return self.handle.cluster
 
     @property
@@ -74,7 +74,7 @@ class Work:
 
     @property
     def own_cohort(self) -> Cohort:
-        """The same, once this worker has the change too."""
+        """The workers that have the change, once this one has it too."""
         own = records.probation(self.notes, self._keeper.change[1], (), None)
         return replace(self.cohort, own=(self.handle.member(), own))
 

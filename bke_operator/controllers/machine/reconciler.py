@@ -35,7 +35,10 @@ _LOOK_SECONDS = 3  # while one waits: no watch tells of its pool's status, or of
 
 
 class MachineReconciler(Reconciler):
-    """Its keys are those of clusters. A Cluster and its BKECluster have the same."""
+    """The reconciler of a cluster's BKEMachines.
+
+    Its keys are those of clusters. A Cluster and its BKECluster have the same.
+    """
 
     def __init__(self, context: Context) -> None:
         self.queue = Queue("bkemachine")

@@ -90,7 +90,7 @@ def ours_to_change(present: dict[str, str], wanted: dict[str, str | None]) -> di
 
 
 def _is_in_hand(worker: Observation) -> bool:
-    """Tell a worker that is out of service by our doing, or for which a repair has a step left."""
+    """Tell whether a worker is out of service by our doing, or a repair has a step left for it."""
     repair, record = worker.cluster and worker.cluster.spec.repair, worker.node.record
     may_be_repaired = repair and trouble.repairs_tried(worker) < len(repair.steps)
     return bool(record.disruption or (record.joined and may_be_repaired))

@@ -86,7 +86,10 @@ def same_failure(seen: Observation, decision: Decision) -> LastFailure | None:
 
 
 def _has_to_switch_on(seen: Observation, disruption: Disruption) -> bool:
-    """Leave no host off for a pause, a lost Node or a lost cluster. A deletion gives it one try."""
+    """Tell whether a host that we may have switched off is to be switched on now.
+
+    None is left off for a pause, a lost Node or a lost cluster. A deletion gives it one try.
+    """
     is_connecting = not (seen.info or seen.out_of_reach)
     if not (disruption.may_be_off and seen.provisioner.usable) or is_connecting:
         return False
@@ -130,7 +133,10 @@ def _deletion(seen: Observation) -> Decision:
 
 
 def _unfinished(seen: Observation, disruption: Disruption) -> Decision | None:
-    """Finish other work on a deleted worker first, since it may have to stay after all."""
+    """Decide how a deleted worker's other work goes on, if it does.
+
+    That is finished first, since the worker may have to stay after all.
+    """
     decision, failure = (
         _next_in(seen, disruption) if _serves(seen) else None,
         seen.node.status.last_failure,
@@ -146,7 +152,7 @@ def _serves(seen: Observation) -> bool:
 
 
 def _was_down_already(seen: Observation, delay: Delay) -> bool:
-    """Tell that nothing has changed for a dead worker since it was given back."""
+    """Tell whether a dead worker was down already when it was given back."""
     if seen.node.metadata.flag(names.ABANDON_HOST) or not (seen.joined and delay.until):
         return False
     return not seen.joined.may_serve(delay.until - DELAY, delay.until - DELAY)

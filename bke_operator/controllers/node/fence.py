@@ -17,7 +17,7 @@ from bke_operator.kube.queue import Queue
 
 
 class FenceReconciler(Reconciler):
-    """Acts on the annotation `fence`, and lifts a mark once the host is back.
+    """The reconciler that acts on the annotation `fence`, and lifts a mark once the host is back.
 
     Neither waits for a turn, a pause or the worker's other work: its host is dead in the first
     case, and in the second the mark would delete Pods that run.
@@ -65,7 +65,10 @@ async def _on_the_admins_word(fence: Fence) -> tuple[Event, str]:
     seen = fence.seen
 
     async def is_off() -> bool | None:
-        """Ask the BMC, which has the last word. It may have lost its power with the host."""
+        """Ask the BMC whether the host is off.
+
+        It has the last word, but may have lost its power with the host.
+        """
         if seen.bmc and not seen.provisioner.instant:
             with suppress(Failure):
                 return await (await seen.provisioner.bmc(seen.node, seen.bmc)).is_off()

@@ -14,7 +14,10 @@ from bke_operator.workload.nodes import Node
 
 
 class MetadataReconciler(Reconciler):
-    """Apart from the BKENode's own, which never waits for a workload cluster."""
+    """The reconciler of a Node's labels and taints.
+
+    It is apart from the BKENode's own, which never waits for a workload cluster.
+    """
 
     def __init__(self, context: Context) -> None:
         self.queue = Queue("node")
@@ -58,14 +61,17 @@ class MetadataReconciler(Reconciler):
         await context.store.change_record(node, lambda now: _versioned(wanted.noted_in(now), seen))
 
         def unmarked(now: Node) -> Object:
-            """A disruption may have been taken back just as it began."""
+            """Return the patch that lifts our marks, unless the worker is in a disruption.
+
+            A disruption may have been taken back just as it began.
+            """
             return {} if context.store.latest(node).record.disruption else marks.lifted(now)
 
         await workload.nodes.change(joined, unmarked)
 
 
 def _is_in_step(seen: Observation, joined: Node, wanted: NodeMetadata) -> bool:
-    """Tell that there is nothing to write, as after nearly every change of a Node."""
+    """Tell whether there is nothing to write, as after nearly every change of a Node."""
     record = seen.node.record
     if wanted.patch_for(joined, record.owned) or (not record.disruption and marks.lifted(joined)):
         return False
@@ -74,10 +80,11 @@ def _is_in_step(seen: Observation, joined: Node, wanted: NodeMetadata) -> bool:
 
 
 def _versioned(record: Record, seen: Observation) -> Record:
-    """Unless an upgrade is due, the worker counts as held against the cluster's version.
+    """Note the cluster's version on the record, unless an upgrade is due.
 
-    So raising a lowered version again upgrades it, and a kubelet that claims to be old does not.
-    A Node that is down, or in a disruption, may report a version that has been rolled back.
+    The worker then counts as held against that version. So raising a lowered version again upgrades
+    it, and a kubelet that claims to be old does not. A Node that is down, or in a disruption, may
+    report a version that has been rolled back.
     """
     before = seen.node.record
     in_doubt = record.disruption or before.disruption or not (seen.joined and seen.joined.ready)

@@ -93,7 +93,10 @@ def _without_the_outdated(seen: Observation) -> Record:
 
 
 def _without_failure(seen: Observation, record: Record, purpose: Purpose) -> Record:
-    """Forget that this has failed. If it can, a worker that has stopped a change tries it first."""
+    """Return the record without its failures of this work.
+
+    If it can, a worker that has stopped a change tries it first.
+    """
     if stop := record.stop(purpose):
         is_due = purpose in demand.due(seen) or asked.is_requested(seen, purpose)
         goes_first = (

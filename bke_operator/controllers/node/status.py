@@ -87,7 +87,7 @@ def for_retry(seen: Observation) -> NodeStatus:
 
 
 def _with_entries(status: NodeStatus, *entries: HistoryEntry | None) -> NodeStatus:
-    """Add those to the history that it lacks, unless they have dropped out of it by now."""
+    """Add to the history the entries that it lacks, unless they have dropped out of it by now."""
     history = status.history
     new = [each for each in entries if each and each not in history]
     if not new:

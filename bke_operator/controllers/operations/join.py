@@ -58,7 +58,7 @@ async def _adopt(attempt: Attempt, host: Host, facts: Facts, node: Node) -> Outc
 
 
 async def _pin_name(attempt: Attempt, facts: Facts) -> Node | None:
-    """Pin the Node's name, which comes before any change. Returns the Node that has it."""
+    """Pin the Node's name, which comes before any change. Return the Node that has it."""
     seen, name, target = attempt.seen, facts.node_name, attempt.workload.target(attempt.spec)
     pins = {names.PIN_CLUSTER: attempt.workload.info.uid, names.PIN_NODE: name}
     pins |= {names.PIN_ADOPTED: "true"} if seen.node.spec.adopt else {}
@@ -92,7 +92,7 @@ async def _pin_name(attempt: Attempt, facts: Facts) -> Node | None:
 
 
 async def _judge(attempt: Attempt, facts: Facts, rivals: frozenset[Key]) -> Node | None:
-    """Fail unless the host may join. Returns the Node that has its name, if there is one."""
+    """Fail unless the host may join. Return the Node that has its name, if there is one."""
     seen, name, nodes = attempt.seen, facts.node_name, attempt.workload.nodes
     node = nodes.cached(name)
     if node or facts.standing is not Standing.UNMARKED:  # else `_bootstrap` looks in time
@@ -146,7 +146,10 @@ async def _bootstrap(attempt: Attempt, host: Host, facts: Facts) -> bool:
     tokens = Tokens(attempt.workload.client, owner)
 
     async def credentials() -> Credentials:
-        """Look again first: kubeadm would take over a NotReady Node of this name."""
+        """Issue the tokens for the join, after another look for a Node of this name.
+
+        kubeadm would take over one that is NotReady.
+        """
         if stale := await nodes.live(name):
             if stale.owner != owner:
                 message = f"Node {name} has appeared, and is not this BKENode's."

@@ -11,7 +11,10 @@ from bke_operator.controllers.worker.observation import Observation
 
 
 def _due(seen: Observation) -> str:
-    """Want it on a worker that is being deleted only if it is under way."""
+    """Return the reason for maintenance, if the spec asks for it.
+
+    On a worker that is being deleted, it is due only if it is under way.
+    """
     node, disruption = seen.node, seen.node.record.disruption
     is_under_way = disruption and disruption.purpose is Purpose.MAINTENANCE
     can_begin = is_under_way if node.deleting else seen.joined

@@ -54,7 +54,10 @@ def _patched(work: Work) -> Conclusion:
 
 
 def _kind_of(work: Work, failure: Failure) -> Kind:
-    """Wait for a host that is only slow: its package manager may still be at work."""
+    """Classify a patch's failure.
+
+    A host that is only slow is waited for: its package manager may still be at work.
+    """
     is_slow = failure.reason in (Reason.TIMED_OUT, Reason.REBOOT_FAILED)
     return Kind.TRANSIENT if is_slow else kind_of(failure.reason)
 

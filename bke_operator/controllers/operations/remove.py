@@ -16,7 +16,7 @@ _VACATE = (take_turn_to_leave, drain, await_replacements)
 
 
 def _due(seen: Observation) -> str:
-    """Stand in line only once the removal has found that it needs a turn."""
+    """Return the reason for a removal, once that has found that it needs a turn."""
     node = seen.node
     return "Deleted" if node.deleting and node.record.requests.removal and not node.retained else ""
 

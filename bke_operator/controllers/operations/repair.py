@@ -25,7 +25,7 @@ def _due(seen: Observation) -> str:
 
 
 def _may_be_changing(seen: Observation) -> bool:
-    """Tell a host that other work has taken down, and that may only be slow to come back."""
+    """Tell whether other work has taken the host down, so that it may only be slow to come back."""
     disruption, failure = seen.node.record.disruption, seen.node.status.last_failure
     if not disruption or disruption.purpose is Purpose.REPAIR:
         return False
@@ -39,7 +39,7 @@ def _uses_bmc(seen: Observation) -> bool:
 
 
 async def _has_pods_to_lose(work: Work) -> bool:
-    """Tell a worker that still serves, unless its Pods outlast the step."""
+    """Tell whether a worker still serves Pods that would not outlast the next step."""
     node, next_step = work.seen.joined, trouble.next_repair_step(work.seen)
     return bool(node and node.ready) and next_step != "Restart" and not work.notes.interrupted
 
@@ -52,7 +52,11 @@ def _is(*chosen: str) -> Condition:
 
 
 def _kind_of(work: Work, failure: Failure) -> Kind:
-    """End the step at any failure, since the next may help. But never leave the host off."""
+    """Classify a repair's failure.
+
+    It ends the step, since the next may help. But an API error is tried again, and so is switching
+    on, so that no host is left off.
+    """
     is_off = work.notes.switching is Switching.TO_ON
     return Kind.TRANSIENT if is_off or failure.reason is Reason.API_ERROR else Kind.BROKEN
 

@@ -21,7 +21,10 @@ def _due(seen: Observation) -> str:
 
 
 def _yields(seen: Observation) -> bool:
-    """Let an update go first that may be due, or that may mend an upgrade which keeps failing."""
+    """Tell whether the upgrade lets an update go first.
+
+    It does for one that may be due, or that may mend an upgrade which keeps failing.
+    """
     if probing.may_need_update(seen) or seen.awaits_take_over:
         return True
     has_failed = bool(seen.node.record.stop(Purpose.UPGRADE))

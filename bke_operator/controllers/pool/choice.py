@@ -51,7 +51,7 @@ class Member:
 
     @property
     def join_failure(self) -> LastFailure | None:
-        """That of a host which has never been a worker, if another host might do better."""
+        """The failure of a host which has never been a worker, if another host might do better."""
         status, failure = self.node.status, self.node.status.last_failure
         failed = status.state in (State.INIT_FAILED, State.BOOTSTRAP_FAILED)
         if not (failure and failed) or self.stale or self.is_worker:
@@ -146,12 +146,12 @@ def choose(seen: PoolObservation) -> Choice:
 
 
 def is_stopped(record: PoolRecord) -> bool:
-    """Whether so many logins were rejected in a row that no further host is tried."""
+    """Tell whether so many logins were rejected in a row that no further host is tried."""
     return len(record.rejected) >= LOGIN_TRIES
 
 
 def add_now(seen: PoolObservation, choice: Choice) -> Sequence[str]:
-    """Send a password to no more hosts at once than may still reject it.
+    """Return the addresses to add now, so that no more hosts get a password than may reject it.
 
     Hosts that the pool switches on are not held back: each would wait for the others' boots.
     """
@@ -165,7 +165,10 @@ def add_now(seen: PoolObservation, choice: Choice) -> Sequence[str]:
 def first_to_go(
     pool: BKENodePool, members: Sequence[Member], pods: Mapping[str, int]
 ) -> list[Member]:
-    """`pods` counts, for each Node, those that a drain would have to move."""
+    """Sort the members into the order in which the pool gives them up.
+
+    `pods` counts, for each Node, those that a drain would have to move.
+    """
     listed = set(pool.addresses)
 
     def rank(member: Member) -> tuple[object, ...]:
@@ -182,7 +185,10 @@ def first_to_go(
 
 
 def pardoned(record: PoolRecord, named: Collection[str]) -> PoolRecord:
-    """After a retry. Without addresses it means every failed join, and no unclean host."""
+    """Return a pool's record after a retry of these addresses.
+
+    Without addresses it means every failed join, and no unclean host.
+    """
     failed = {ip: reason for ip, reason in record.reasons.items() if named and ip not in named}
     unclean = tuple(ip for ip in record.unclean if ip not in named)
     rejected = tuple(ip for ip in record.rejected if ip in failed)

@@ -19,7 +19,7 @@ MAX_RESOURCES = 32
 
 
 async def observe(context: Context, key: Key) -> PoolObservation | None:
-    """Read the pool's Secret live, and all else from the caches."""
+    """Gather what is known of a pool: its Secret live, and all else from the caches."""
     inventory = context.inventory
     if not (pool := inventory.pools.get(key)) or pool.metadata.deletion_timestamp:
         return None
@@ -41,7 +41,10 @@ async def observe(context: Context, key: Key) -> PoolObservation | None:
 
 
 async def shape(seen: PoolObservation, workload: Workload) -> Shape | None:
-    """Of its first Ready worker. A kubelet may write anything there, so little is kept."""
+    """Read the resources and architecture of the pool's first Ready worker.
+
+    A kubelet may write anything there, so little is kept.
+    """
     ready = (member.node.node_name for member in seen.members if member.ready)
     if not (name := next(ready, "")) or not (
         obj := await workload.client.get(NODES, Key("", name))
@@ -55,7 +58,10 @@ async def shape(seen: PoolObservation, workload: Workload) -> Shape | None:
 
 
 async def _may_send_password(context: Context, pool: BKENodePool) -> bool:
-    """A password beside a key counts too, since a stranger's host need only ask for it."""
+    """Tell whether the pool's Secret could have a password sent to a host.
+
+    A password beside a key counts too, since a stranger's host need only ask for it.
+    """
     if not (ref := pool.spec.template.credentials_secret_ref):
         return False
     if context.inventory.credentials.are_refused(pool.key.namespace):

@@ -48,7 +48,7 @@ class PoolReconciler(Reconciler):
         self._context = context
 
     def pool_changed(self, key: Key) -> None:
-        """Any other may list an address that this one has called unclean."""
+        """Queue every pool: any other may list an address that this one has called unclean."""
         for pool in {key, *self._context.inventory.pools.keys()}:
             self.queue.add(pool)
 
@@ -89,7 +89,7 @@ class PoolReconciler(Reconciler):
         return _RECHECK_SECONDS if refusal or choice.record.failed or seen.withheld else None
 
     async def _observe(self, key: Key) -> PoolObservation | None:
-        """Live, if anything is to be deleted."""
+        """Observe a pool. If anything is to be deleted, read it and its workers live."""
         inventory, seen = self._context.inventory, await observation.observe(self._context, key)
         if seen and choose(seen).removes and not self._pause(seen.pool):
             await asyncio.gather(inventory.pools.refresh(), inventory.nodes.refresh())
@@ -102,7 +102,10 @@ class PoolReconciler(Reconciler):
         return PAUSED if paused else None
 
     async def _retry(self, seen: PoolObservation) -> None:
-        """The BKENodes first, so that a crash in between repeats the request."""
+        """Carry out a pool's `retry` annotation.
+
+        The BKENodes come first, so that a crash in between repeats the request.
+        """
         pool = seen.pool
         named = set(re.findall(r"\d+(?:\.\d+){3}", pool.metadata.annotations[names.RETRY]))
         for member in seen.members:
@@ -111,7 +114,10 @@ class PoolReconciler(Reconciler):
         await self._write(pool, pardoned(pool.record, named), **{names.RETRY: None})
 
     async def _note(self, seen: PoolObservation, record: PoolRecord) -> None:
-        """Before a failed BKENode goes, or its host would be handed out again."""
+        """Store the pool's record, and announce each host that is newly set aside.
+
+        This comes before a failed BKENode goes, or its host would be handed out again.
+        """
         pool, context = seen.pool, self._context
         if record == pool.record:
             return
@@ -126,7 +132,10 @@ class PoolReconciler(Reconciler):
                 context.events.add(cluster, Event.SET_ASIDE, text, member.node)
 
     async def _add_and_update(self, seen: PoolObservation, choice: Choice) -> Wait | None:
-        """By server-side apply, so that what others have set on a BKENode stays."""
+        """Create the missing BKENodes, and bring outdated ones in line with the template.
+
+        It uses server-side apply, so that what others have set on a BKENode stays.
+        """
         pool, context = seen.pool, self._context
         machines, refusals = chain(choice.unserved, repeat("")), []
         wanted = list(map(pool.bkenode, add_now(seen, choice)[:BATCH], machines))
@@ -163,7 +172,10 @@ class PoolReconciler(Reconciler):
         replaced = {member.ip for member in choice.replace}
 
         async def delete(member: Member) -> None:
-            """One that is replaced must not have got any further meanwhile."""
+            """Delete a member, unless the pool has been asked for something else by now.
+
+            One that is replaced must not have got any further meanwhile.
+            """
             metadata = member.node.metadata
             same = {"uid": metadata.uid}
             same |= {"resourceVersion": metadata.resource_version} if member.ip in replaced else {}
@@ -205,7 +217,10 @@ def _request(pool: BKENodePool) -> tuple[object, ...]:
 
 
 async def _each(work: Callable[[T], Awaitable[None]], items: Sequence[T]) -> None:
-    """A few at a time. None is still under way when this ends, however it does."""
+    """Do the work for each item, a few at a time.
+
+    None is still under way when this ends, however it does.
+    """
     waiting = iter(items)
 
     async def worker() -> None:

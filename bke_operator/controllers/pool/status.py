@@ -66,7 +66,7 @@ def _shortage(seen: PoolObservation, choice: Choice, lacking: int) -> tuple[str,
 
 
 def _about(members: Sequence[Member]) -> str:
-    """The first of them that has failed."""
+    """Quote the failure of the first of these members that has one."""
     for member in members:
         if failure := member.node.status.last_failure:
             return f" {member.node.key.name}: {failure.message[:500]}"
@@ -84,7 +84,10 @@ def _listed(seen: PoolObservation, choice: Choice) -> Condition:
 
 
 def _set_aside(seen: PoolObservation, choice: Choice) -> Iterator[SetAside]:
-    """The record has the reasons. The words outlive their BKENodes in the status."""
+    """Yield the hosts that are set aside, for the status.
+
+    The record has the reasons. The words outlive their BKENodes in the status.
+    """
     words = {(each.ip, each.reason): each.message for each in seen.pool.status.set_aside}
     for member in seen.members:
         if failure := member.join_failure:

@@ -24,7 +24,10 @@ _VERBS = {
 
 @dataclass
 class Findings:
-    """Each check that was wanted is in one of these, the last two with a reason."""
+    """The results of trying a Pod.
+
+    Each check that was wanted is in one of these, the last two with a reason.
+    """
 
     passed: set[str] = field(default_factory=set)
     failed: dict[str, str] = field(default_factory=dict)
@@ -43,7 +46,10 @@ class Findings:
 
     @property
     def problem(self) -> str:
-        """Say what has failed. Without an address all else does, and is not worth a word."""
+        """The words for what has failed.
+
+        Without an address all else does, and is not worth a word.
+        """
         failed = {ADDRESS: self.failed[ADDRESS]} if ADDRESS in self.failed else self.failed
         return " ".join(f"A Pod there cannot {verb(c)}: {why}." for c, why in failed.items())
 

@@ -52,7 +52,7 @@ class Subject:
 
     @property
     def label(self) -> str:
-        """Tells its Pods from those of another trial on the same Node."""
+        """The label that tells its Pods from those of another trial on the same Node."""
         return names.digest(self.node.name, self.instead_of and self.instead_of.name, self.by)
 
 

@@ -86,7 +86,7 @@ def patience(pod: Object) -> timedelta:
 
 
 def may_still_start(pod: Object) -> bool:
-    """Tell a Pod whose startup probe still gives it time."""
+    """Tell whether a Pod's startup probe still gives it time."""
     reports = pod["status"].get("containerStatuses", ())
     return any(_probes(pod, "startupProbe")) and not all(each.get("started") for each in reports)
 

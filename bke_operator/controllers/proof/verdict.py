@@ -69,7 +69,10 @@ def judge(family: Sequence[Object], given: Circumstances) -> Verdict | None:
 
 
 def _is_restoring(symptom: Symptom) -> bool:
-    """Tell a Pod that starts on its own data, which may take far longer than its siblings did."""
+    """Tell whether a Pod is starting on its own data.
+
+    That may take far longer than its siblings did.
+    """
     return symptom.kind is Kind.STARTING and _has_data(symptom.pod)
 
 
@@ -78,7 +81,7 @@ def _has_data(pod: Object) -> bool:
 
 
 def _is_new(symptom: Symptom, given: Circumstances) -> bool:
-    """Tell a Pod that has come after the change, and has yet to be Ready."""
+    """Tell whether a Pod has come after the change, and has yet to be Ready."""
     has_come = symptom.exposed > given.changed[pods.node_of(symptom.pod)]
     return has_come and symptom.kind in (Kind.STARTING, Kind.CRASHES)
 

@@ -44,13 +44,13 @@ def derive(
 
 
 def _goes_on_later(rollout: BKERollout, canary: CanaryStatus, now: datetime) -> bool:
-    """Tell a rollout that needs this canary, though none of its workers stands in line now."""
+    """Tell whether a rollout needs this canary, though none of its workers stands in line now."""
     is_held = rollout.spec.paused or rollout.record.stopped
     return bool(is_held or (canary.done and not canary.has_soaked(timestamp(now))))
 
 
 def _came_after(rollout: BKERollout, canary: CanaryStatus) -> bool:
-    """Tell a request that was made after the soak, and so is for another round."""
+    """Tell whether a request was made after the soak, and so is for another round."""
     created = rollout.metadata.creation_timestamp or ""
     is_later = bool(canary.soak_until) and created > canary.soak_until
     return is_later and not rollout.record.automatic
@@ -59,7 +59,10 @@ def _came_after(rollout: BKERollout, canary: CanaryStatus) -> bool:
 def _advanced(
     old: CanaryStatus, spec: Canary, ledger: Ledger, due: Sequence[Member], now: datetime
 ) -> CanaryStatus:
-    """Move it on. One that was cancelled, given back, deleted or set aside is replaced."""
+    """Bring a canary's status up to date.
+
+    A worker that was cancelled, given back, deleted or set aside is replaced.
+    """
     purpose = Purpose(old.operation)
     done = [m for m in ledger.members.values() if _has_it(m, old) and not m.set_aside]
     left = (m for m in due if m not in done and not (m.paused or m.set_aside))

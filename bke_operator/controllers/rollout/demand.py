@@ -175,7 +175,11 @@ def _demand(
 
 
 def _is_delayed(seen: Observation, demand: Demand) -> bool:
-    """Hold other work too: what has blocked one drain would block the next."""
+    """Tell whether a delay holds this demand back.
+
+    A delay holds other work too, unless that is urgent: what has blocked one drain would block the
+    next.
+    """
     if demand.reason == REQUESTED:
         return False
     return any(each.purpose is demand.purpose or not demand.rules.urgent for each in delays(seen))

@@ -60,7 +60,7 @@ def forecast(cluster: BKECluster, workers: Iterable[Member], now: datetime) -> F
 
 
 def _is_next(member: Member) -> bool:
-    """Tell one that gets ready while others are out, and so belongs to a later wave."""
+    """Tell whether a worker gets ready while others are out, and so belongs to a later wave."""
     return member.is_preparing and _will_end(member) and bool(member.demand(member.purpose))
 
 

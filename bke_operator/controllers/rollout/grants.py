@@ -19,10 +19,11 @@ _POLL_SECONDS = 5
 
 
 class GrantReconciler(Reconciler):
-    """Reads from the caches, which hold all of its own writes.
+    """The reconciler that grants disruptions.
 
-    Each grant is guarded by the resourceVersion of the BKENode that it was decided on. Only after a
-    write whose outcome is unknown, and for what an earlier leader wrote, is a live list needed.
+    It reads from the caches, which hold all of its own writes. Each grant is guarded by the
+    resourceVersion of the BKENode that it was decided on. Only after a write whose outcome is
+    unknown, and for what an earlier leader wrote, is a live list needed.
     """
 
     def __init__(self, context: Context) -> None:
@@ -39,7 +40,10 @@ class GrantReconciler(Reconciler):
             self.node_changed(key, cluster)
 
     def node_changed(self, bkenode: Key, cluster: Key) -> None:
-        """Let changes gather for longer the more workers are notable, since a pass reads those."""
+        """Queue the cluster and its twins, after a delay that grows with the notable workers.
+
+        A pass reads all of those.
+        """
         ledger = self._context.ledgers[cluster]
         ledger.changed.add(bkenode)
         for key in (cluster, *self._context.twins(cluster)):
@@ -86,7 +90,11 @@ class GrantReconciler(Reconciler):
         return any(demand.rules.staged for demand in grants.values())
 
     async def _store(self, cluster: Key, changes: dict[Key, Demand | None]) -> None:
-        """Write one after another, so that a write that fails lets nobody overtake its worker."""
+        """Store these grants and withdrawals.
+
+        They are written one after another, so that a write that fails lets nobody overtake its
+        worker.
+        """
         context = self._context
         for node in list(filter(None, map(context.inventory.nodes.get, changes))):
             if demand := changes[node.key]:

@@ -96,7 +96,7 @@ def _patience(seen: Observation) -> float | None:
 
 
 def _is_idle(seen: Observation) -> bool:
-    """Tell a host that has been found gone, or without Pods, since its Node went down."""
+    """Tell whether a host has been found gone, or without Pods, since its Node went down."""
     last, since = probing.last_probe(seen), seen.down_since
     is_fresh = last and since and datetime.fromisoformat(last.checked_at) >= since
     return bool(last and is_fresh and (last.is_idle or last.failure == Reason.HOST_UNREACHABLE))
@@ -108,7 +108,7 @@ def _ready_since(seen: Observation) -> datetime | None:
 
 
 def _is_confirmed(node: BKENode) -> bool:
-    """Tell a deletion that resets nothing, or of which a person has said more than that."""
+    """Tell whether a deletion resets nothing, or a person has confirmed or forced it."""
     said = (names.CONFIRM_REMOVAL, names.FORCE_DRAIN, names.ABANDON_HOST)
     return node.retained or any(map(node.metadata.flag, said))
 
@@ -120,7 +120,10 @@ def _is_picked(seen: Observation, canary: Canary | None) -> bool:
 
 
 def _is_set_aside(seen: Observation, failing: bool) -> bool:
-    """Leave out one that went into maintenance while it was well: it has used up its place."""
+    """Tell whether a worker is set aside, by a pause or by maintenance.
+
+    One that went into maintenance while it was well is not: it has used up its place.
+    """
     node, disruption = seen.node, seen.node.record.disruption
     if names.PAUSED in node.metadata.annotations:
         return True

@@ -16,7 +16,10 @@ _HOLDING = (budget.FOR_NODES, budget.FOR_WORKLOADS, budget.FOR_GATE, budget.STOP
 
 @dataclass
 class News:
-    """It remembers what holds each rollout up, so that this is told once."""
+    """The source of rollouts' events.
+
+    It remembers what holds each rollout up, so that this is told once.
+    """
 
     _held: dict[str, tuple[object, datetime | None]] = field(default_factory=dict)
 

@@ -25,7 +25,10 @@ _LOOK_SECONDS = 30
 
 
 class RolloutReconciler(Reconciler):
-    """Its keys are those of BKEClusters, since one pass over the workers serves all rollouts."""
+    """The reconciler of a cluster's BKERollouts.
+
+    Its keys are those of BKEClusters, since one pass over the workers serves all rollouts.
+    """
 
     def __init__(self, context: Context) -> None:
         self.queue = Queue("bkerollout")
@@ -46,7 +49,10 @@ class RolloutReconciler(Reconciler):
             self.node_changed(key, node.cluster_key)
 
     def node_changed(self, bkenode: Key, cluster: Key) -> None:
-        """Let changes gather for longer the more workers there are, since a pass reads them all."""
+        """Queue a cluster that has rollouts, after a delay that grows with its workers.
+
+        A pass reads them all.
+        """
         inventory = self._context.inventory
         if inventory.rollouts_of(cluster):
             self.queue.add_after(cluster, 0.5 + inventory.by_cluster.count(cluster) / 100)

@@ -69,7 +69,7 @@ def _share(seen: Observation, rollout: BKERollout, is_due: bool, stop: Stop | No
 
 
 def _is_rolling_back(seen: Observation, rollout: BKERollout) -> bool:
-    """Tell a worker that is on its way back from this rollout's change, and is not held up."""
+    """Tell whether a worker is on its way back from this rollout's change, and is not held up."""
     record, is_ready = seen.node.record, seen.joined and seen.joined.ready
     if not any(each.harm and rollout.id in each.rollouts for each in record.probations):
         return False

@@ -136,7 +136,10 @@ def _exceptions(tally: Tally) -> Iterator[WorkerException]:
 def _ending(
     rollout: BKERollout, ledger: Ledger, tally: Tally, now: datetime, *, is_outdated: bool
 ) -> _State | None:
-    """Return how it has ended. Only what was seen to succeed counts as a success."""
+    """Return how a rollout has ended, if it has.
+
+    Only what was seen to succeed counts as a success.
+    """
     counts, is_automatic = tally.counts, rollout.record.automatic
     if counts[Standing.ACTIVE]:
         return None

@@ -21,7 +21,7 @@ _BUSY = timedelta(minutes=15)  # after a worker has got the change
 
 
 class Watcher(Reconciler):
-    """Its keys are those of BKEClusters."""
+    """The reconciler that watches changed workers for harm. Its keys are those of BKEClusters."""
 
     def __init__(self, context: Context) -> None:
         self.queue = Queue("probation")

@@ -67,7 +67,7 @@ class Fence:
         await self.handle.change(lambda record: replace(record, fenced=""))
 
     async def host_answers(self) -> bool | None:
-        """Knock at its SSH port. Return None if that cannot be tried."""
+        """Tell whether anything answers at its SSH port. Return None if that cannot be tried."""
         seen = self.seen
         assert seen.cluster
         with suppress(Failure):

@@ -62,7 +62,10 @@ async def needs_reboot(work: Work) -> bool:
 
 
 async def _was_cut_short(work: Work) -> bool:
-    """Tell a change of which nothing is known. Once its reboot is decided on, the files are in."""
+    """Tell whether a change has begun, and nothing is known of how far it came.
+
+    Once its reboot is decided on, the files are in.
+    """
     return not work.notes.can_be_cancelled and not work.notes.boot_id
 
 
@@ -133,7 +136,7 @@ async def report_kubelet(work: Work) -> None:
 
 @step()
 async def require_ready(work: Work) -> Again | None:
-    """See that its Node is still Ready, since a worker without Pods shows no other harm."""
+    """Require that its Node is still Ready, since a worker without Pods shows no other harm."""
     return await kubelet.await_report(work, lambda _: True, "Its Node has not stayed Ready.")
 
 

@@ -89,7 +89,7 @@ def _left(work: Work, stage: StepName, hooks: Sequence[Hook]) -> dict[str, Hook]
 
 
 def _selected_labels(work: Work) -> dict[str, str]:
-    """Keep the labels that pick its hooks, since the disruption itself may change them."""
+    """Return the labels that pick its hooks, to be kept: the disruption itself may change them."""
     selectors = list(filter(None, (hook.node_selector for hook in work.spec.hooks.around_drains)))
     keys = {key for each in selectors for key in each.match_labels}
     keys |= {one.key for each in selectors for one in each.match_expressions}
@@ -101,7 +101,7 @@ def _is_abandoned(work: Work) -> bool:
 
 
 def _is_waived(work: Work, stage: StepName, failure: Failure) -> bool:
-    """Tell that a person has said to go on, or that there is no host to prepare for a drain."""
+    """Tell whether a person has said to go on, or there is no host to prepare for a drain."""
     is_dead = kind_of(failure.reason) is Kind.NO_ACCESS and not (work.node and work.node.ready)
     return work.is_forced or (is_dead and stage is StepName.PRE_DRAIN)
 

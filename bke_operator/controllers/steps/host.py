@@ -84,7 +84,7 @@ async def examine(attempt: Attempt, host: Host, found: Facts) -> HostStatus:
 
 
 async def drop_previous_files(attempt: Attempt, host: Host, changes: Sequence[Probation]) -> None:
-    """Keep these changes for good."""
+    """Have the host delete the files that these changes replaced, and so keep them for good."""
     for over in changes:
         attempt.handle.require_lead()
         try:

@@ -99,6 +99,6 @@ async def await_health(work: Work) -> Again | None:
 
 
 def _ending(log: str, size: int) -> str:
-    """Keep its heading, and as much of its end as fits."""
+    """Shorten a log to its heading, and as much of its end as fits."""
     heading, _, lines = log.partition("\n")
     return f"{heading[:20]}\n{lines.encode()[-max(size - 100, 1) :].decode(errors='ignore')}"

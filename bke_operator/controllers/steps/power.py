@@ -1,4 +1,4 @@
-"""A pooled host is switched on before its join, and off after its reset."""
+"""Switching a pooled host on before its join, and off after its reset."""
 
 import asyncio
 
@@ -33,7 +33,10 @@ async def switch_on(attempt: Attempt) -> None:
 
 
 async def _is_ours_to_switch_off(work: Work) -> bool:
-    """Tell a host that we have reset: any other may be somebody else's by now."""
+    """Tell whether the pool switches this host off, and we have reset it.
+
+    Any other may be somebody else's by now.
+    """
     power, is_abandoned = work.seen.power, work.seen.node.metadata.flag(names.ABANDON_HOST)
     return (
         bool(power and (power.switch_off or power.redfish))

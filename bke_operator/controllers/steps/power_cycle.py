@@ -119,7 +119,7 @@ def _require_node(work: Work) -> None:
 
 
 async def _is_off(bmc: Bmc) -> bool | None:
-    """Ask the BMC. Return None if it does not answer."""
+    """Ask the BMC whether the host is off. Return None if it does not answer."""
     with suppress(Failure):
         return await bmc.is_off()
     return None

@@ -134,7 +134,7 @@ async def _has_been_blamed(work: Work) -> bool:
 
 @step(StepName.RECOVER, only_if=_has_been_blamed)
 async def await_recovery(work: Work) -> Again | None:
-    """See that its Pods recover. If the harm stays, keep them off until a person acts."""
+    """Wait for its Pods to recover. If the harm stays, keep them off until a person acts."""
     delivery = work.operation.brings
     if not work.notes.shunned and delivery and delivery.can_be_undone:
         if not (await _look_here(work)).harm:
@@ -172,7 +172,10 @@ async def _condemn(work: Work, look: Look) -> None:
 
 
 def _leaves_it_to_the_next(work: Work, look: Look) -> bool:
-    """Tell that a drain has emptied it, and the next will load it. One watch then serves both."""
+    """Tell whether a drain has emptied this worker, and the next one's will load it.
+
+    One watch then serves both.
+    """
     was_loaded = work.notes.drains and work.notes.baseline and work.notes.baseline.is_loaded
     return bool(was_loaded and not look.is_loaded and work.handle.has_successor(work.cohort.change))
 

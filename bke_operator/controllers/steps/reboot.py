@@ -68,7 +68,10 @@ def noting_reboot(work: Work) -> Callable[[Record], Record]:
 
 
 async def _await_boot(work: Work) -> Again | None:
-    """Look at its Node first, since a login may be refused while a host goes down or comes up."""
+    """Wait until the host has another boot id.
+
+    Its Node is looked at first, since a login may be refused while a host goes down or comes up.
+    """
     before, pause = work.notes.boot_id, 0
     has_reported = await kubelet.soon(work, lambda node: node.boot_id not in ("", before))
     if has_reported or work.waited > _SILENT_SECONDS:

@@ -43,7 +43,10 @@ async def check_ours_to_reset(work: Work) -> None:
 
 @step(only_if=is_abandoned)
 async def await_silence(work: Work) -> Again | None:
-    """Start no second writer: a Pod with a name or a volume of its own may still run there."""
+    """Wait until the host no longer answers, if it has Pods that may write.
+
+    That starts no second writer: a Pod with a name or a volume of its own may still run there.
+    """
     on_node = await pods.on_node(work.workload.client, work.node.name) if work.node else []
     writers = [
         str(key_of(pod))

@@ -40,7 +40,10 @@ async def _has_degraded_workloads(work: Work) -> bool:
 
 @step(only_if=_has_degraded_workloads)
 async def note_recoveries(work: Work) -> None:
-    """Expect more of a workload that has recovered, or that passes for a moved Pod's return."""
+    """Raise the baseline of each degraded workload that has recovered.
+
+    Otherwise its recovery would pass for a moved Pod's return.
+    """
     before = work.notes.baseline or Baseline()
     censuses = await census.take(work.workload.client, _degraded(work), ())
     if (raised := availability.raised(before, censuses)) != before:
@@ -172,7 +175,7 @@ async def shortfalls(work: Work) -> list[Shortfall]:
 
 
 def _is_exempt(work: Work, owner: Owner, counted: Census) -> bool:
-    """Heed a rule that has come since the baseline was noted."""
+    """Tell whether a drain rule exempts a workload. It may be newer than the baseline."""
     blank = {"metadata": {"namespace": owner.namespace, "labels": counted.labels}}
     return work.spec.drain.exempts(next(iter(counted.pods), blank))
 

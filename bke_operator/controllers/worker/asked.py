@@ -52,7 +52,7 @@ def is_cancelled(node: BKENode, purpose: Purpose) -> bool:
 
 
 def cancelled(node: BKENode) -> list[Purpose]:
-    """Return the kinds of work of which that is so."""
+    """Return the kinds of work whose cancel, by its annotation, has yet to be taken in."""
     has_any = node.metadata.annotations.keys() & names.REQUESTS
     return [each for each in ANNOTATIONS if is_cancelled(node, each)] if has_any else []
 

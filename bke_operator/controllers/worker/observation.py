@@ -70,7 +70,10 @@ class Observation:
 
     @property
     def joined_by_bke(self) -> Node | None:
-        """A providerID is enough to recognise a Node, and never enough to change it."""
+        """The Node that BKE has joined for it, if there is one.
+
+        A providerID is enough to recognise a Node, and never enough to change it.
+        """
         found = self.found
         matches = found and not found.owner and found.provider_id == self.node.provider_id
         return found if matches and not self.node.pin(names.PIN_NODE) else None
@@ -99,7 +102,10 @@ class Observation:
 
     @property
     def version_was_raised(self) -> bool:
-        """Since the worker was last held against it: one adopted on an older release stays so."""
+        """Whether the cluster's version was raised since the worker was last held against it.
+
+        One that was adopted on an older release stays on that.
+        """
         before = self.node.record.host.version
         return bool(self.version) and (not before or is_below(before, self.version))
 
@@ -161,7 +167,10 @@ class Observation:
 
     @property
     def down_since(self) -> datetime | None:
-        """By our own status. A Node that has never been Ready is not down."""
+        """Since when its Node has been down, by our own status.
+
+        A Node that has never been Ready is not down.
+        """
         ready = self.node.ready_condition
         if not (self.joined and ready) or self.joined.ready or ready.status == "True":
             return None

@@ -18,7 +18,10 @@ def findings(
     rivals: Collection[Key],
     twins: Collection[Key],
 ) -> list[Finding]:
-    """`rivals` are BKENodes with the same Node name; `twins`, Nodes with the same machine-id."""
+    """Return the host's findings, with those that need the cluster too.
+
+    `rivals` are BKENodes with the same Node name; `twins`, Nodes with the same machine-id.
+    """
     found = list(host.findings)
     if others := sorted(set(rivals) - {node.key}):
         seen = f"BKENode {others[0]} has the Node name {host.node_name}"
@@ -41,7 +44,10 @@ def findings(
 
 
 def _is_ours(node: BKENode, owner: str, host: Facts, namesake: Node) -> bool:
-    """Our label alone may be from a namesake BKENode that retained another host."""
+    """Tell whether the Node of this name is this BKENode's.
+
+    Our label alone may be from a namesake BKENode that retained another host.
+    """
     same_host = host.standing is not Standing.UNMARKED or namesake.provider_id == node.provider_id
     return namesake.owner == owner and same_host and _same_kind(node, namesake)
 

@@ -55,7 +55,10 @@ def next_probe(seen: Observation) -> float | None:
 
 
 def _lacks_a_server(seen: Observation) -> bool:
-    """Tell a new master. One that has gone can wait, since a host's proxy passes over it."""
+    """Tell whether the cluster has an API server that the host's proxy does not know.
+
+    One that has gone can wait, since the proxy passes over it.
+    """
     known = seen.node.record.host.api_servers
     if not (seen.info and seen.cluster) or set(seen.info.servers).issubset(known):
         return False
@@ -63,7 +66,10 @@ def _lacks_a_server(seen: Observation) -> bool:
 
 
 def _next_check(seen: Observation, checked: datetime) -> float:
-    """Give each host a moment of its own in the period, so that a fleet's checks spread out."""
+    """Return the time of a host's next check for drift.
+
+    Each host has a moment of its own in the period, so that a fleet's checks spread out.
+    """
     assert seen.cluster
     period = seen.cluster.spec.drift_check_seconds
     earliest = checked.timestamp() + period / 2

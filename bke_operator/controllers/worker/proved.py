@@ -112,7 +112,7 @@ def _packed(spec: ClusterSpec, profiles: Sequence[BKEHostProfile]) -> str:
 def _usable(
     snapshot: Snapshot, seen: Observation
 ) -> tuple[Object, tuple[BKEHostProfile, ...]] | None:
-    """Unpack it, unless a ConfigMap or Secret of its profiles has other content by now."""
+    """Unpack a snapshot, unless a ConfigMap or Secret of its profiles has other content by now."""
     if not snapshot.data:
         return None
     spec, stored = unpack(snapshot.data)

@@ -44,7 +44,7 @@ class Index(Generic[T]):
 
 
 class Cache(Generic[T]):
-    """Lists, then watches for ever, through any outage.
+    """A copy of one kind of object, which lists and then watches for ever, through any outage.
 
     It keeps what `convert` makes of each object, which bounds its memory. Listeners hear of every
     change to that, deletions missed during an outage included; they must not block.
@@ -216,5 +216,8 @@ class Cache(Generic[T]):
 
 
 def _version(obj: Object) -> int:
-    """Within one kind of object, resourceVersions are integers that only grow."""
+    """Return an object's resourceVersion as a number.
+
+    Within one kind of object, resourceVersions are integers that only grow.
+    """
     return int(obj["metadata"]["resourceVersion"])

@@ -139,14 +139,14 @@ class Client:
         return None if server == self.connection.server else _ANY_SERVER
 
     async def get(self, resource: Resource, key: Key) -> Object | None:
-        """The live object. None means that it is absent, never that we could not ask."""
+        """Read the live object. None means that it is absent, never that we could not ask."""
         try:
             return await self.request("GET", resource.path(*key))
         except NotFound:
             return None
 
     async def get_metadata(self, resource: Resource, key: Key) -> Object | None:
-        """As `get`, but only the object's metadata."""
+        """Read only an object's metadata, live, or return None if the object is absent."""
         try:
             found = await self.request("GET", resource.path(*key), Accept=_METADATA_ONLY)
         except NotFound:
@@ -156,7 +156,7 @@ class Client:
     async def pages(
         self, resource: Resource, namespace: str = "", **selectors: str
     ) -> AsyncIterator[Object]:
-        """A consistent list, in pieces so that a long one is never in memory as a whole."""
+        """Yield a consistent list in pages, so that a long one is never in memory as a whole."""
         params = {"limit": "500", **selectors}
         for _ in range(MAX_PAGES):
             page = await self.request("GET", resource.path(namespace), None, params)
@@ -169,7 +169,7 @@ class Client:
     async def items(
         self, resource: Resource, namespace: str = "", **selectors: str
     ) -> list[Object]:
-        """All objects that match `labelSelector` and `fieldSelector`."""
+        """List all objects that match `labelSelector` and `fieldSelector`."""
         found: list[Object] = []
         size = 0
         async for page in self.pages(resource, namespace, **selectors):
@@ -197,7 +197,7 @@ class Client:
         return await self.request("POST", path, obj, params)
 
     async def replace(self, resource: Resource, obj: Object, subresource: str = "") -> Object:
-        """Compare and swap: a Conflict unless the object's resourceVersion is still current."""
+        """Replace an object, or raise Conflict unless its resourceVersion is still current."""
         typed = {"apiVersion": resource.api_version, "kind": resource.kind, **obj}
         return await self.request("PUT", resource.path(*key_of(obj), subresource), typed)
 
@@ -210,13 +210,16 @@ class Client:
         *,
         strategic: bool = False,
     ) -> Object:
-        """A merge patch, or for a list a JSON patch. A uid or resourceVersion in it is a fence."""
+        """Send a merge patch, or for a list a JSON patch.
+
+        A uid or resourceVersion in it has to match the object's.
+        """
         kind = "json" if isinstance(patch, list) else "strategic-merge" if strategic else "merge"
         headers = {"Content-Type": f"application/{kind}-patch+json"}
         return await self.request("PATCH", resource.path(*key, subresource), patch, None, **headers)
 
     async def apply(self, obj: Object, *, dry_run: bool = False) -> Object:
-        """Server-side apply."""
+        """Create or change an object by server-side apply."""
         params = {"fieldManager": names.OPERATOR, "force": "true"}
         params |= {"dryRun": "All"} if dry_run else {}
         headers = {"Content-Type": "application/apply-patch+yaml"}
@@ -236,7 +239,7 @@ class Client:
     async def watch(
         self, resource: Resource, since: str, namespace: str = "", **selectors: str
     ) -> AsyncIterator[Object]:
-        """Events after the resourceVersion `since`, until the server ends the stream."""
+        """Yield the events after the resourceVersion `since`, until the server ends the stream."""
         params = {"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": since}
         params |= {"timeoutSeconds": str(WATCH_SECONDS), **selectors}
         path = resource.path(namespace)
@@ -287,7 +290,7 @@ class Client:
             await asyncio.sleep(pause)
 
     async def text(self, path: str) -> str:
-        """An endpoint that does not speak JSON, such as `/metrics`."""
+        """Read an endpoint that does not speak JSON, such as `/metrics`."""
         async with self._open("GET", path, None, None, {}, REQUEST_SECONDS) as response:
             return (await self._read(response)).decode(errors="replace")
 

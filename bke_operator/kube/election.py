@@ -41,7 +41,10 @@ class Election:
         return self._clock() < self._term_ends
 
     def fence(self) -> None:
-        """Call before acting. A frozen process may wake after its term, before its timers fire."""
+        """Raise CancelledError unless we still lead.
+
+        Call it before acting. A frozen process may wake after its term, before its timers fire.
+        """
         if not self.leading:
             raise asyncio.CancelledError
 

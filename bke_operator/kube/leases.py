@@ -7,7 +7,10 @@ from bke_operator.kube.resources import LEASES
 
 
 def lease(key: Key, holder: str, version: str = "", seconds: int | None = None) -> Object:
-    """A Lease renewed now. With a `version`, it can replace only the Lease of that version."""
+    """Make a Lease that is renewed now.
+
+    With a `version`, it can replace only the Lease of that version.
+    """
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
     return {
         "apiVersion": LEASES.api_version,

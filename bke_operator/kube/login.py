@@ -90,7 +90,7 @@ def from_secret(text: bytes) -> Connection:
 
 
 def token_in(text: bytes) -> str:
-    """The token of a kubeconfig's current user, if it has one and can be read."""
+    """Return the token of a kubeconfig's current user, if it has one and can be read."""
     try:
         return str(_current(text)[1].get("token") or "").strip()
     except (yaml.YAMLError, LookupError, AttributeError, TypeError, ValueError, RecursionError):
@@ -107,14 +107,20 @@ def _current(text: bytes) -> tuple[Object, Object]:
 
 
 def load_key_pair(tls: ssl.SSLContext, pem: bytes) -> None:
-    """The ssl module reads a certificate and its key only from a file."""
+    """Load a certificate and its key by way of a temporary file.
+
+    The ssl module reads them only from a file.
+    """
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(pem)
         tls.load_cert_chain(file.name, password="")
 
 
 def _in_cluster() -> Connection:
-    """By address rather than by name: a cluster that has no worker yet may have no DNS."""
+    """Return the connection of the Pod's service account.
+
+    It goes by address rather than by name: a cluster that has no worker yet may have no DNS.
+    """
     host, port = os.environ["KUBERNETES_SERVICE_HOST"], os.environ["KUBERNETES_SERVICE_PORT"]
 
     async def token() -> str:

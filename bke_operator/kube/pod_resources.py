@@ -23,7 +23,7 @@ _UNITS = {
 
 @lru_cache(maxsize=1024)
 def quantity(text: str) -> Fraction:
-    """The value of `250m`, `1.5Gi` or `1e3`."""
+    """Return the value of a quantity such as `250m`, `1.5Gi` or `1e3`."""
     if not (match := _QUANTITY.fullmatch(text)):
         raise ValueError(f"{text!r} is not a quantity such as 250m or 2Gi")
     return Fraction(match[1]) * _UNITS[match[2] or ""]
@@ -44,11 +44,11 @@ class Amounts(NamedTuple):
         return Amounts(self.cpu - other.cpu, self.memory - other.memory)
 
     def above(self, limit: "Amounts") -> list[str]:
-        """The resources of which this is more than the limit."""
+        """Name the resources of which this is more than the limit."""
         return [name for name in self._fields if getattr(self, name) > getattr(limit, name)]
 
     def text(self, name: str) -> str:
-        """One of the amounts, as a person would write it."""
+        """Spell one of the amounts, as a person would write it."""
         if name == "cpu":
             return f"{self.cpu}m" if self.cpu % 1000 else str(self.cpu // 1000)
         for unit in ("Gi", "Mi", "Ki", "G", "M", "k"):
@@ -62,7 +62,7 @@ def total(amounts: Iterable[Amounts]) -> Amounts:
 
 
 def condition_of(status: Object, kind: str) -> Object:
-    """A Pod's or a Node's condition of that type; empty if there is none."""
+    """Return a Pod's or a Node's condition of that type, or an empty one if there is none."""
     return next((found for found in status.get("conditions", ()) if found["type"] == kind), {})
 
 
@@ -75,13 +75,13 @@ def is_sidecar(init_container: Object) -> bool:
 
 
 def lasting_containers(pod: Object) -> list[Object]:
-    """Those that run as long as the Pod does."""
+    """List the containers that run as long as the Pod does."""
     spec = pod["spec"]
     return [*filter(is_sidecar, spec.get("initContainers", ())), *spec["containers"]]
 
 
 def container_status(pod: Object, name: str) -> Object:
-    """Empty until a kubelet has reported on the container."""
+    """Return a container's status, which is empty until a kubelet has reported on it."""
     status = pod["status"]
     reports = (*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ()))
     return next((report for report in reports if report["name"] == name), {})
@@ -92,7 +92,7 @@ def is_running(pod: Object, container: Object) -> bool:
 
 
 def differing(wanted: Object, actual: Object) -> list[str]:
-    """The resources with a request or limit that is not as wanted.
+    """Name the resources with a request or limit that is not as wanted.
 
     A kubelet also reports what is inherited from the Pod's own `resources`, which nobody asked for.
     """
@@ -105,18 +105,21 @@ def differing(wanted: Object, actual: Object) -> list[str]:
 
 
 def restarts_for(container: Object) -> set[str]:
-    """The resources that the container's `resizePolicy` changes only by a restart."""
+    """Name the resources that the container's `resizePolicy` changes only by a restart."""
     policies = container.get("resizePolicy", ())
     return {p["resourceName"] for p in policies if p["restartPolicy"] == "RestartContainer"}
 
 
 def desired(pod: Object) -> Amounts:
-    """What the Pod's spec requests."""
+    """Return what the Pod's spec requests."""
     return _requests(pod, lambda container: container.get("resources", {}).get("requests"))
 
 
 def allocated(pod: Object) -> Amounts:
-    """What the Pod holds of its Node. That lags behind the spec while a resize is pending."""
+    """Return what the Pod holds of its Node.
+
+    That lags behind the spec while a resize is pending.
+    """
 
     def held(container: Object) -> Object | None:
         report = container_status(pod, container["name"])
@@ -131,7 +134,10 @@ def allocated(pod: Object) -> Amounts:
 
 
 def _requests(pod: Object, requests_of: Callable[[Object], Object | None]) -> Amounts:
-    """The peak over the Pod's life. Init containers run one by one, beside earlier sidecars."""
+    """Return the peak of a Pod's requests over its life.
+
+    Init containers run one by one, beside earlier sidecars.
+    """
     spec, sidecars, moments = pod["spec"], Amounts(), []
     for container in spec.get("initContainers", ()):
         moments.append(total([sidecars, Amounts.of(requests_of(container))]))

@@ -17,7 +17,10 @@ Reconcile = Callable[[Key], Awaitable[float | None]]
 
 
 class Queue:
-    """Holds a key once however often it is added, and never hands it to two workers at once."""
+    """A work queue.
+
+    It holds a key once however often it is added, and never hands it to two workers at once.
+    """
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -37,7 +40,10 @@ class Queue:
                 self._ready.put_nowait(key)
 
     def add_after(self, key: Key, seconds: float) -> None:
-        """Of several delays for one key, the one that ends first counts."""
+        """Add a key after a delay.
+
+        Of several delays for one key, the one that ends first counts.
+        """
         loop = asyncio.get_running_loop()
         if timer := self._timers.get(key):
             if timer.when() <= loop.time() + seconds:

@@ -12,7 +12,10 @@ T = TypeVar("T")
 
 
 class Shared(Generic[T]):
-    """No cache: every answer comes from a read that began after its question was asked."""
+    """A live read that callers share.
+
+    It is no cache: every answer comes from a read that began after its question was asked.
+    """
 
     def __init__(self, read: Callable[[Key], Awaitable[T]]) -> None:
         self._read = read

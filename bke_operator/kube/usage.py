@@ -20,7 +20,7 @@ def path_for(node: str) -> str:
 
 
 def resource_metric() -> Object:
-    """The spec of a Metric with the series of a kubelet's /metrics/resource."""
+    """Return the spec of a Metric with the series of a kubelet's /metrics/resource."""
     series = [
         _series("scrape_error", "gauge", "node", "0"),
         _series("container_start_time_seconds", "gauge", "container", _STARTED),
@@ -36,7 +36,7 @@ def resource_metric() -> Object:
 
 
 def annotated_usage() -> Object:
-    """The spec of a ClusterResourceUsage that reads a Pod's annotations."""
+    """Return the spec of a ClusterResourceUsage that reads a Pod's annotations."""
 
     def expression(resource: str, default: str) -> Object:
         key, given = f'"kwok.x-k8s.io/usage-{resource}"', "pod.metadata.annotations"

@@ -51,7 +51,10 @@ class Taken:
 
 
 def wanted_by(node: BKENode) -> dict[str, Key]:
-    """By field. All take them in this order, so that of any racing creates one gets through."""
+    """Return the Leases that a BKENode has to claim, by field.
+
+    All take them in this order, so that of any racing creates one gets through.
+    """
     wanted = {"ip": f"ip-{names.digest(node.spec.ip)}"}
     if node.spec.hostname:
         wanted["hostname"] = f"name-{names.digest(node.cluster_key, node.spec.hostname.lower())}"
@@ -66,7 +69,7 @@ class Claims:
         nodes.listeners.append(self._note_deletion)
 
     async def take(self, node: BKENode) -> Taken | None:
-        """Claim all that a node needs, or nothing."""
+        """Claim all that a node needs, or else nothing, and return what another has taken."""
         made: list[Claim] = []
         for field, key in wanted_by(node).items():
             if holder := await self._contest(key, node, made):
@@ -82,7 +85,10 @@ class Claims:
                     self.cache.remember(await self._client.create(_lease(key, node)))
 
     async def release(self, node: BKENode) -> None:
-        """Call this while the node still exists, so that no successor of its name does yet."""
+        """Drop a node's claims.
+
+        Call this while the node still exists, so that no successor of its name does yet.
+        """
 
         async def one(key: Key) -> None:
             claim = self.cache.get(key) or await self._read(key)
@@ -92,13 +98,16 @@ class Claims:
         await asyncio.gather(*map(one, wanted_by(node).values()))
 
     async def release_gone(self, node: BKENode) -> None:
-        """For a node that went without its finalizer. Only its UID tells it from a successor."""
+        """Drop the claims of a node that went without its finalizer.
+
+        Only its UID tells it from a successor.
+        """
         for key in wanted_by(node).values():
             if (claim := self.cache.get(key)) and claim.uid == node.metadata.uid:
                 await self._drop(claim)
 
     async def sweep(self) -> None:
-        """For ever, drop the claims of creates that failed after admission."""
+        """Keep dropping the claims of creates that failed after admission, until cancelled."""
         while True:
             await asyncio.sleep(PENDING.total_seconds())
             await self.drop_lapsed()
@@ -143,7 +152,10 @@ class Claims:
         return bool(live and live["uid"] == claim.uid and "deletionTimestamp" not in live)
 
     async def _lapsed(self, claim: Claim) -> bool:
-        """A holder that is absent may be on its way in, unless we have seen it stored."""
+        """Tell whether a claim's holder is gone, or no longer wants it.
+
+        A holder that is absent may be on its way in, unless we have seen it stored.
+        """
         cached = self._nodes.get(claim.holder)
         was_stored = claim.uid in self._gone or (cached and cached.metadata.uid == claim.uid)
         if not was_stored and datetime.now(UTC) - claim.renewed < PENDING:

@@ -76,7 +76,7 @@ class ClusterApi:
         """Set once it is known not to be installed, or all its objects are known."""
 
     def bkemachines_of(self, cluster: Key) -> list[BKEMachine]:
-        """Return ours, the oldest first."""
+        """List a cluster's BKEMachines that are ours, the oldest first."""
         found = filter(None, map(self.bkemachines.get, self._by_cluster[cluster]))
         ours = (each for each in found if not each.is_bkes)
         return sorted(ours, key=lambda each: (each.metadata.creation_timestamp or "", each.key))

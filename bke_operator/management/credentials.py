@@ -18,7 +18,7 @@ _LOGIN_KEYS = ("password", "ssh-privatekey", "passphrase", "sudo-password")
 
 @dataclass(frozen=True)
 class SecretStamp:
-    """Changes with a Secret's credentials, and with nothing else."""
+    """A stamp that changes with a Secret's credentials, and with nothing else."""
 
     login: str
     version: str = field(compare=False, repr=False)
@@ -33,9 +33,10 @@ class _Namespace:
 
 
 class Credentials:
-    """Watches each namespace by itself, since the operator may not read the Secrets of all.
+    """A watch on the labelled Secrets of each namespace that is in use.
 
-    It only learns that a Secret has changed. The content is read when it is needed.
+    Each namespace is watched by itself, since the operator may not read the Secrets of all. It only
+    learns that a Secret has changed. The content is read when it is needed.
     """
 
     def __init__(self, client: Client, users: Sequence[Cache[Any]]) -> None:

@@ -75,7 +75,7 @@ class Inventory:
         return list(filter(None, map(self.rollouts.get, self._rollouts_by_cluster[cluster])))
 
     def rollouts_of(self, cluster: Key) -> tuple[BKERollout, ...]:
-        """Return those that its workers have to heed, the oldest first."""
+        """Return the rollouts that a cluster's workers have to heed, the oldest first."""
         if cluster not in self._rollouts_in_force:
             self._rollouts_in_force[cluster] = heeded(self.all_rollouts(cluster))
         return self._rollouts_in_force[cluster]
@@ -93,7 +93,7 @@ class Inventory:
         ]
 
     def pinned_elsewhere(self, cluster: Key, uid: str) -> bool:
-        """Whether any of a BKECluster's nodes belongs to a cluster other than `uid`."""
+        """Tell whether any of a BKECluster's nodes belongs to a cluster other than `uid`."""
         pinned = self._by_pinned_cluster
         return pinned.count((cluster, None)) != pinned.count((cluster, uid))
 
@@ -107,13 +107,13 @@ class Inventory:
 
 
 def in_force(profiles: Iterable[BKEHostProfile]) -> tuple[BKEHostProfile, ...]:
-    """Return those that are not being deleted, in the order in which they are applied."""
+    """Return the profiles that are not being deleted, in the order in which they are applied."""
     staying = (each for each in profiles if not each.metadata.deletion_timestamp)
     return tuple(sorted(staying, key=lambda each: each.key))
 
 
 def heeded(rollouts: Iterable[BKERollout]) -> tuple[BKERollout, ...]:
-    """Return those that are in force, the oldest first."""
+    """Return the rollouts that are in force, the oldest first."""
     found = (each for each in rollouts if each.is_in_force)
     return tuple(sorted(found, key=lambda each: (each.metadata.creation_timestamp or "", each.key)))
 
@@ -130,7 +130,10 @@ def _pinned_cluster(node: BKENode) -> list[tuple[Key, str | None]]:
 
 
 def _node(obj: Object) -> BKENode:
-    """Without others' annotations: kubectl's alone is as large as the rest of the object."""
+    """Parse a BKENode for the cache, without others' annotations.
+
+    That of kubectl alone is as large as the rest of the object.
+    """
     annotations = obj["metadata"].get("annotations", {})
     ours = {
         key: value
@@ -145,7 +148,10 @@ def _node(obj: Object) -> BKENode:
 
 
 def _interned(value: Any) -> Any:
-    """Thousands of BKENodes are held, and most of their words are the same."""
+    """Return a value with all its strings interned.
+
+    Thousands of BKENodes are held, and most of their words are the same.
+    """
     if isinstance(value, dict):
         return {sys.intern(key): _interned(each) for key, each in value.items()}
     if isinstance(value, list):
@@ -155,7 +161,7 @@ def _interned(value: Any) -> Any:
 
 @lru_cache(maxsize=1024)
 def _shared(part: Model) -> Model:
-    """Return the first part that was equal to this one."""
+    """Return the first part that was equal to this one, so that equal parts are held once."""
     return part
 
 
@@ -164,14 +170,14 @@ def _cluster(obj: Object) -> BKECluster:
 
 
 def _pool(obj: Object) -> BKENodePool:
-    """One whose addresses or record cannot be read is left alone."""
+    """Parse a pool for the cache. One whose addresses or record cannot be read is left alone."""
     pool = BKENodePool.model_validate(obj)
     _ = pool.addresses, pool.record
     return pool
 
 
 def _rollout(obj: Object) -> BKERollout:
-    """Leave one alone whose record cannot be read."""
+    """Parse a rollout for the cache. One whose record cannot be read is left alone."""
     rollout = BKERollout.model_validate(obj)
     _ = rollout.record
     return rollout

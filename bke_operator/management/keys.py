@@ -43,7 +43,10 @@ def _data(keyring: Keyring) -> dict[str, str]:
 
 class KeyStore:
     def __init__(self, client: Client, in_use: Callable[[], bool], migrate: bool = False) -> None:
-        """`in_use` says whether sealed values exist; `migrate` allows reading BKE's format."""
+        """Set up the cache of the keys' Secret.
+
+        `in_use` says whether sealed values exist; `migrate` allows reading BKE's format.
+        """
         self._client, self._in_use, self.migrate = client, in_use, migrate
         self.cache: Cache[Object] = Cache(
             client,
@@ -54,7 +57,10 @@ class KeyStore:
         )
 
     async def keyring(self) -> Keyring:
-        """The keys. The first is made here, but never in place of one that is still needed."""
+        """Return the keys.
+
+        The first is made here, but never in place of one that is still needed.
+        """
         secret = self.cache.get(KEY_SECRET) or await self._read()
         if not secret and not self._in_use():
             with suppress(Conflict):  # the other replica was faster
@@ -63,7 +69,10 @@ class KeyStore:
         return _required(secret)
 
     async def keyring_for(self, value: str) -> Keyring:
-        """The keys for a sealed value, whose own may have been added or restored a moment ago."""
+        """Return the keys for a sealed value.
+
+        Its own may have been added or restored a moment ago.
+        """
         secret = self.cache.get(KEY_SECRET)
         if secret and sealing.key_id(value) in (keyring := keyring_of(secret)).keys:
             return keyring
@@ -73,12 +82,15 @@ class KeyStore:
         return (await self.keyring()).seal(password, sealing.binding(node))
 
     async def open(self, node: BKENode) -> str:
-        """The plaintext of a node's sealed password."""
+        """Return the plaintext of a node's sealed password."""
         keyring = await self.keyring_for(node.spec.password)
         return keyring.open(node.spec.password, sealing.binding(node))
 
     async def open_bke(self, value: str) -> str:
-        """BKE's format is bound to nothing, so whoever can read one could aim it at any host."""
+        """Decrypt a password in BKE's format, but only while migration is turned on.
+
+        BKE's format is bound to nothing, so whoever can read one could aim it at any host.
+        """
         found = "is in BKE's OFMK format, which is read only"
         if not self.migrate:
             raise SealError(f"{found} while the operator runs with --migrate-bke-passwords")

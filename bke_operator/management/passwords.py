@@ -10,7 +10,7 @@ from bke_operator.kube.resources import BKE_NODES
 
 
 async def replace_password(client: Client, obj: Object, stored: str) -> Object:
-    """Compare and swap, in the spec and in every copy."""
+    """Replace a BKENode's password by compare-and-swap, in the spec and in every copy."""
     key, before = key_of(obj), obj["metadata"]
     metadata = {
         "resourceVersion": before["resourceVersion"],
@@ -32,7 +32,7 @@ def scrubbed(
     given: str = "",
     tidy: Callable[[Object], Object] = dict,
 ) -> dict[str, str]:
-    """The annotations that have to change, so that they hold no password but the stored one.
+    """Return the annotations that have to change, so that they hold no password but the stored one.
 
     kubectl and other tools keep a JSON copy of the manifest. A server-side apply takes over only
     the fields in which that copy agrees with the object, so a placeholder would not do, and its

@@ -13,7 +13,10 @@ from bke_operator.kube.resources import BKE_POOLS
 async def change_pool(
     client: Client, pools: Cache[BKENodePool], key: Key, patch_for: Callable[[BKENodePool], Object]
 ) -> BKENodePool | None:
-    """Read live, then compare and swap until it holds. None if there is no such pool."""
+    """Read a pool live and patch it by compare-and-swap, until that succeeds.
+
+    Return None if there is no such pool.
+    """
     while obj := await client.get(BKE_POOLS, key):
         pool = pools.remember(obj)
         if not (patch := patch_for(pool)):
@@ -28,11 +31,11 @@ async def change_pool(
 async def swap(
     client: Client, pools: Cache[BKENodePool], pool: BKENodePool, patch: Object
 ) -> BKENodePool:
-    """A Conflict unless the pool is unchanged."""
+    """Patch a pool, and raise Conflict if it has changed since it was read."""
     metadata = patch.get("metadata", {}) | {"resourceVersion": pool.metadata.resource_version}
     return pools.remember(await client.patch(BKE_POOLS, pool.key, patch | {"metadata": metadata}))
 
 
 def recording(record: PoolRecord, **others: None) -> Object:
-    """The patch that stores a record, and removes these other annotations."""
+    """Return the patch that stores a record, and removes these other annotations."""
     return {"metadata": {"annotations": {names.NODE_RECORD: str(record), **others}}}

@@ -11,7 +11,7 @@ from bke_operator.kube.resources import SECRETS
 
 
 def encoded(values: dict[str, bytes]) -> dict[str, str]:
-    """As a Secret's `data`."""
+    """Encode these values as a Secret's `data`."""
     return {name: base64.b64encode(value).decode() for name, value in values.items()}
 
 
@@ -20,7 +20,7 @@ def decoded(secret: Object) -> dict[str, bytes]:
 
 
 def text_of(secret: Object) -> dict[str, str]:
-    """A Secret's values, less the line break that `echo` and editors add."""
+    """Return a Secret's values, less the line break that `echo` and editors add."""
     values = decoded(secret).items()
     return {name: value.decode(errors="replace").rstrip("\r\n") for name, value in values}
 
@@ -38,7 +38,10 @@ def labelled_text(key: Key, secret: Object | None) -> dict[str, str]:
 
 
 def labelled(key: Key, secret: Object | None) -> Object:
-    """Without the label, a BKENode could have any Secret of its namespace sent to a host."""
+    """Return a Secret, or fail if it is missing or lacks our label.
+
+    Without the label, a BKENode could have any Secret of its namespace sent to a host.
+    """
     if not secret or secret["metadata"].get("labels", {}).get(names.CREDENTIALS_LABEL) != "true":
         raise Failure(
             Reason.CREDENTIALS_UNAVAILABLE,

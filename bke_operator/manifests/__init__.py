@@ -20,17 +20,20 @@ EVERYTHING = Options(test_mode=True, autoscaler_image="any", kwok_image="any")
 
 
 def installation(webhook_url: str, test_mode: bool) -> list[Object]:
-    """For an operator that runs outside the cluster and serves admission at `webhook_url`."""
+    """Return the objects for an operator that runs outside the cluster.
+
+    It serves admission at `webhook_url`.
+    """
     return _foundation(Options(test_mode=test_mode), webhook_url)
 
 
 def in_cluster(options: Options) -> list[Object]:
-    """For an operator that runs as Pods."""
+    """Return the objects for an operator that runs as Pods."""
     return [*_foundation(options, ""), *pods.operator_objects(options), *companions(options)]
 
 
 def companions(options: Options) -> list[Object]:
-    """What runs beside the operator, if the options ask for it."""
+    """Return what runs beside the operator, if the options ask for it."""
     objects = autoscaler_objects(options) if options.autoscaler_image else []
     if options.kwok_image:
         objects += [pods.simulator_service(), kwok.deployment(options), *kwok.objects()]
@@ -40,7 +43,10 @@ def companions(options: Options) -> list[Object]:
 
 
 def _foundation(options: Options, webhook_url: str) -> list[Object]:
-    """The webhooks come before the CRDs, so that no BKENode is ever stored without admission."""
+    """Return the objects that every installation has, wherever its operator runs.
+
+    The webhooks come before the CRDs, so that no BKENode is ever stored without admission.
+    """
     rights = operator_rbac(options.migrate_bke_passwords)
     objects = [pods.namespace(options), *rights, *webhooks(webhook_url), *crds()]
     if options.test_mode:

@@ -10,7 +10,7 @@ from bke_operator.manifests import Options, in_cluster
 
 
 def provider_files() -> dict[Path, list[Object]]:
-    """Lay them out as a local repository of `clusterctl` is."""
+    """Return the provider's files, laid out as a local repository of `clusterctl` is."""
     folder, version = Path("infrastructure-bke", f"v{__version__}"), Version.parse(__version__)
     contract = MACHINES.api_version.partition("/")[2]
     metadata = {

@@ -52,7 +52,10 @@ def _crd(kind: Kind) -> Object:
 
 
 def _for_cluster_api(resource: Resource) -> dict[str, str]:
-    """Tell Cluster API which version has its contract, and what `clusterctl move` takes along."""
+    """Return a CRD's labels for Cluster API.
+
+    They tell it which version has its contract, and what `clusterctl move` takes along.
+    """
     if resource is BKE_ROLLOUTS:  # a copy would be cancelled, as one from a backup is
         return {}
     is_referred_to = resource in OF_CLUSTER_API
@@ -61,7 +64,10 @@ def _for_cluster_api(resource: Resource) -> dict[str, str]:
 
 
 def _schema(kind: Kind) -> Object:
-    """The rules stand on the spec: one on a field would not run when it is added or removed."""
+    """Return a kind's schema, with the rules for its immutable fields.
+
+    The rules stand on the spec: one on a field would not run when it is added or removed.
+    """
     schema = structural_schema(kind.model)
     if kind.immutable:
         remedy = f"delete this {kind.resource.kind} and create another"

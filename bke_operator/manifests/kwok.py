@@ -44,7 +44,7 @@ startTime: {{ $now }}
 
 
 def flags(lease_seconds: int, kinds: list[str]) -> list[str]:
-    """It reads these kinds from the cluster."""
+    """Return the flags for a KWOK that reads these kinds from the cluster."""
     return [
         "--manage-all-nodes=false",
         f"--manage-nodes-with-annotation-selector={names.KWOK_NODE}=fake",
@@ -54,7 +54,10 @@ def flags(lease_seconds: int, kinds: list[str]) -> list[str]:
 
 
 def deployment(options: pods.Options) -> Object:
-    """Under the simulator's name and account, so that either replaces the other."""
+    """Make KWOK's Deployment.
+
+    It has the simulator's name and account, so that either replaces the other.
+    """
     kinds = [each.kind for each in (STAGES, METRICS, USAGES, CLUSTER_USAGES)]
     container = {
         "args": [*flags(40, kinds), f"--node-port={usage.PORT}", "--cidr=100.64.0.0/10"],
@@ -64,7 +67,7 @@ def deployment(options: pods.Options) -> Object:
 
 
 def objects() -> list[Object]:
-    """What it reads from the cluster."""
+    """Return the objects that KWOK reads from the cluster."""
     return [*usage_objects(), *stages(), address_stage(pods.SIMULATOR_ADDRESS)]
 
 
@@ -90,7 +93,7 @@ def stages() -> list[Object]:
 
 
 def address_stage(address: str) -> Object:
-    """Tells metrics-server where a Node's usage is served."""
+    """Make the Stage that tells metrics-server where a Node's usage is served."""
     typed = f'.status.addresses.[] | select(.type == "{usage.ADDRESS_TYPE}") | .address'
     status = (
         f"addresses: [{{type: {usage.ADDRESS_TYPE}, address: {address}}}]\n"

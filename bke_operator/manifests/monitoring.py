@@ -100,7 +100,10 @@ def dashboard() -> str:
 
 
 def pod_monitor() -> Object:
-    """Without honorLabels, the namespace of the operator's Pod would replace that of a worker."""
+    """Make the operator's PodMonitor.
+
+    Without honorLabels, the namespace of the operator's Pod would replace that of a worker.
+    """
     spec = {
         "selector": {"matchLabels": {names.APP_LABEL: names.OPERATOR}},
         "podMetricsEndpoints": [{"port": "metrics", "honorLabels": True}],
@@ -113,7 +116,10 @@ def prometheus_rule() -> Object:
 
 
 def dashboard_map() -> Object:
-    """Grafana's sidecar loads the ConfigMaps that have this label."""
+    """Make the ConfigMap that holds the dashboard.
+
+    Grafana's sidecar loads the ConfigMaps that have this label.
+    """
     data = {f"{names.OPERATOR}.json": dashboard()}
     obj = manifest(CONFIG_MAPS, f"{names.OPERATOR}-dashboard", names.SYSTEM_NAMESPACE, data=data)
     obj["metadata"]["labels"]["grafana_dashboard"] = "1"

@@ -10,7 +10,7 @@ from bke_operator.kube.resources import Resource
 
 
 def manifest(resource: Resource, name: str, namespace: str = "", /, **body: object) -> Object:
-    """An object that is labelled as ours."""
+    """Make an object that is labelled as ours."""
     scope = {"namespace": namespace} if namespace else {}
     head = {"apiVersion": resource.api_version, "kind": resource.kind}
     return labelled({**head, "metadata": {"name": name, **scope}, **body})

@@ -81,7 +81,7 @@ def simulator(options: Options, container: Object | None = None) -> Object:
 
 
 def simulator_service() -> Object:
-    """Its name outlasts a Pod, so a restart rewrites no Node."""
+    """Make the simulator's Service. Its name outlasts a Pod, so a restart rewrites no Node."""
     ports = [{"name": "usage", "port": usage.PORT}]
     spec = {"selector": {names.APP_LABEL: names.SIMULATOR}, "ports": ports}
     return manifest(SERVICES, names.SIMULATOR, names.SYSTEM_NAMESPACE, spec=spec)
@@ -131,7 +131,10 @@ def _operator(options: Options) -> Object:
 
 
 def _proxy_variables(options: Options) -> list[Object]:
-    """Only downloads heed them. The kubelet would expand `$(NAME)` in a value."""
+    """Return the environment variables for the operator's proxy.
+
+    Only downloads heed them. The kubelet would expand `$(NAME)` in a value.
+    """
     source: Object = {"value": options.proxy.replace("$", "$$")} if options.proxy else {}
     if options.proxy_secret:
         source = {"valueFrom": {"secretKeyRef": {"name": options.proxy_secret, "key": "url"}}}

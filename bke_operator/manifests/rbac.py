@@ -130,7 +130,10 @@ def simulator_rbac() -> list[Object]:
 
 
 def autoscaler_rbac() -> list[Object]:
-    """It reads all that the scheduler does, and taints and drains the Nodes that it gives up."""
+    """Return cluster-autoscaler's account and rights.
+
+    It reads all that the scheduler does, and taints and drains the Nodes that it gives up.
+    """
     account = Key(names.SYSTEM_NAMESPACE, names.AUTOSCALER)
     scheduled_by = {
         "": "namespaces pods services replicationcontrollers "
@@ -163,7 +166,10 @@ def autoscaler_rbac() -> list[Object]:
 
 
 def workload_rbac(fake_nodes: bool, serving_certificates: bool = False) -> list[Object]:
-    """The account whose token `connect` puts into a cluster's kubeconfig Secret."""
+    """Return the workload account and its rights.
+
+    `connect` puts its token into a cluster's kubeconfig Secret.
+    """
 
     def named(namespace: str, keys: Iterable[Key]) -> list[str]:
         return [key.name for key in keys if key.namespace == namespace]
@@ -232,7 +238,10 @@ def _proof_namespace() -> list[Object]:
 
 
 def direct_rbac() -> list[Object]:
-    """For joins without kubeadm: two accounts with Kubernetes' own roles, and their tokens."""
+    """Return what joins without kubeadm need in a workload cluster.
+
+    That is two accounts with Kubernetes' own roles, and the right to issue their tokens.
+    """
     bootstrap, proxy = tokens.BOOTSTRAP_ACCOUNT, tokens.PROXY_ACCOUNT
     requests = "system:certificates.k8s.io:certificatesigningrequests"
     nodes = {"apiGroup": _RBAC, "kind": "Group", "name": "system:nodes"}
@@ -249,13 +258,13 @@ def direct_rbac() -> list[Object]:
 
 
 def renewal_rbac() -> list[Object]:
-    """In a workload cluster: the account may ask for its own next token."""
+    """Let the account in a workload cluster ask for its own next token."""
     own = _rule("", "serviceaccounts/token", "create", [WORKLOAD_ACCOUNT.name])
     return _grant(WORKLOAD_ACCOUNT, [own], WORKLOAD_ACCOUNT.namespace, "-renewal")
 
 
 def kubeconfig_rbac(secret: Key) -> list[Object]:
-    """In the management cluster: the operator may store that token, in this one Secret."""
+    """Let the operator store a renewed token in this one Secret of the management cluster."""
     rule = _rule("", "secrets", "patch", [secret.name])
     return _grant(_OPERATOR, [rule], secret.namespace, f"-{secret.name}")
 
@@ -276,7 +285,7 @@ def _account(account: Key) -> Object:
 def _grant(
     account: Key, rules: list[Object], namespace: str = "", suffix: str = ""
 ) -> list[Object]:
-    """A role and its binding, in one namespace or else in all."""
+    """Make a role and its binding, in one namespace or else in all."""
     name = account.name + suffix
     role = resources.ROLES if namespace else resources.CLUSTER_ROLES
     return [

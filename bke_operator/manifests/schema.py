@@ -43,7 +43,10 @@ def _convert(source: Object, definitions: Object) -> Object:
 
 
 def _resolve(source: Object, definitions: Object) -> Object:
-    """A structural schema has neither references nor unions. The field's own words win."""
+    """Return a schema with its reference or its union with null resolved.
+
+    A structural schema has neither references nor unions. The field's own words win.
+    """
     own = {keyword: source[keyword] for keyword in source.keys() - {"$ref", "anyOf"}}
     if "anyOf" in source:
         (only,) = (option for option in source["anyOf"] if option.get("type") != "null")

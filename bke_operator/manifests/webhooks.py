@@ -107,7 +107,7 @@ _CONDITIONS = {
 
 
 def webhooks(url: str = "") -> list[Object]:
-    """For an operator at `url`, or else behind its Service."""
+    """Make the webhook configurations, for an operator at `url` or else behind its Service."""
     kinds = sorted(KINDS, key=lambda kind: kind.resource is not BKE_NODES)  # patches go by index
     hooks = [(hook, _entry(hook, kind.resource, url)) for kind in kinds for hook in kind.webhooks]
     return [

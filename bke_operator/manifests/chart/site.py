@@ -62,7 +62,7 @@ def network_policy() -> Object:
 
 
 def defaults() -> str:
-    """Return their part of values.yaml."""
+    """Return the part of values.yaml for the values that only the chart has."""
     objects, parts = pods.operator_objects(pods.Options()), []
     for name, (shape, text) in _FIELDS.items():
         default = _holder(objects, name).get(name, _EMPTY.get(shape))
@@ -73,7 +73,10 @@ def defaults() -> str:
 
 
 def schema() -> Object:
-    """Return their properties in the schema. The API server checks what is inside them."""
+    """Return the schema's properties for the values that only the chart has.
+
+    The API server checks what is inside them.
+    """
     policy = {
         name: {"description": text, "type": "array" if isinstance(value, list) else "boolean"}
         for name, (value, text) in _POLICY.items()
@@ -92,6 +95,9 @@ def _holder(objects: list[Object], field: str) -> Object:
 
 
 def _or_default(parent: str, name: str, default: object) -> Given:
-    """Fall back on the default, since `--reuse-values` leaves out the values that are new."""
+    """Return an expression for a value that falls back on its default.
+
+    `--reuse-values` leaves out the values that are new.
+    """
     fallback = f"(fromJson `{json.dumps({name: default})}`)"
     return Given(f'get (ternary {parent} {fallback} (hasKey {parent} "{name}")) "{name}"')

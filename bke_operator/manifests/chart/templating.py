@@ -31,7 +31,10 @@ def placeholder(expression: str) -> str:
 
 
 def with_additions(so_far: Any, plain: Any, changed: Any, condition: str) -> Any:
-    """`so_far`, which is `plain` and earlier additions, and all that `changed` adds to `plain`."""
+    """Return `so_far` with all that `changed` adds to `plain`, under a condition.
+
+    `so_far` is `plain` with the earlier additions.
+    """
     if changed == plain:
         return so_far
     if isinstance(plain, dict) and plain.keys() <= changed.keys():
@@ -67,7 +70,10 @@ def _lines(part: dict[str, Any] | list[Any]) -> Iterator[str]:
 
 
 def _entry(key: str, value: Any) -> Iterator[str]:
-    """Without a key, it is an item of a list."""
+    """Yield the template's lines for a key and its value.
+
+    Without a key, it is an item of a list.
+    """
     head = f"{key}:" if key else "-"
     if _is_static(value):
         yield from _lines({key: value} if key else [value])
@@ -83,7 +89,10 @@ def _entry(key: str, value: Any) -> Iterator[str]:
 
 
 def _text(value: str) -> str:
-    """As JSON, so that a user's value stays text whatever it holds."""
+    """Return the template's expression for a text with placeholders.
+
+    It is written as JSON, so that a user's value stays text whatever it holds.
+    """
     parts = _PLACEHOLDER.split(value)
     terms = [part if index % 2 else json.dumps(part) for index, part in enumerate(parts) if part]
     return f"{{{{ print {' '.join(terms)} | toJson }}}}"

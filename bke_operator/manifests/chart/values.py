@@ -69,7 +69,7 @@ def base() -> Options:
 
 
 def variants() -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each condition, with the option that it stands for."""
+    """Yield each condition, with the option that it stands for."""
     for name, default in _defaults().items():
         path = _path(name)
         if isinstance(default, bool):

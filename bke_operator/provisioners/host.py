@@ -177,7 +177,7 @@ class Host(Protocol):
     async def boot_id(self) -> str: ...
 
     async def kubelet_keeps_running(self) -> bool:
-        """Whether a kubelet that the cluster has not heard from may be merely slow."""
+        """Tell whether a kubelet that the cluster has not heard from may be merely slow."""
 
     async def logs(self) -> str:
         """Return the last lines from its kernel and services, with no secret in them."""
@@ -186,7 +186,7 @@ class Host(Protocol):
         """List its packages' updates. It first refreshes lists that are `max_age` seconds old."""
 
     async def read_files(self, paths: Sequence[str]) -> Mapping[str, bytes]:
-        """Return the content of those that are there, and small enough to be shown."""
+        """Return the content of those files that are there, and small enough to be shown."""
 
     async def prepare(
         self, facts: Facts, report: Report, hooks: Callable[[], Awaitable[None]]
@@ -194,7 +194,7 @@ class Host(Protocol):
         """Mark the host as ours, undo any stale join, install, and run the `hooks`."""
 
     async def join(self, facts: Facts, credentials: Callable[[], Awaitable[Credentials]]) -> bool:
-        """Join the cluster. Returns whether a container was seen to start meanwhile."""
+        """Join the cluster. Return whether a container was seen to start meanwhile."""
 
     async def adopt(self, facts: Facts) -> None: ...
 
@@ -205,7 +205,7 @@ class Host(Protocol):
         """Name the image that its Pods start with. Without facts, that which a join gives it."""
 
     async def look_from_pod(self, uid: str, peer: str, resolves: bool) -> Mapping[str, str]:
-        """From inside a Pod's network, connect to a `peer` and resolve a name, as far as asked.
+        """Connect to a `peer` and resolve a name from inside a Pod's network, as far as asked.
 
         Return the problem of each that could be tried, which is empty if it works.
         """

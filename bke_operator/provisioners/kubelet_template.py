@@ -51,13 +51,16 @@ class Template:
 
     @property
     def commands(self) -> list[str]:
-        """To be run on the host. What each prints fills its blank."""
+        """The commands that are to be run on the host. What each prints fills its blank."""
         return list(dict.fromkeys(_COMMAND.findall(f"{self.configuration}\n{self.command_line}")))
 
     def filled(
         self, variables: Mapping[str, str], outputs: Mapping[str, str]
     ) -> tuple[Object, dict[str, str]]:
-        """The configuration and the flags. As in BKE, an unknown variable stays as it is."""
+        """Return the configuration and the flags, with their blanks filled in.
+
+        As in BKE, an unknown variable stays as it is.
+        """
         known = {**variables, **dict(self.variables)}
 
         def fill(blank: re.Match[str]) -> str:

@@ -64,7 +64,7 @@ class FakeHosts:
         await _rehearse(node, state)
 
     async def switch(self, node: BKENode, power: Power, call: Call) -> None:
-        """A rehearsal must not switch the machine that has this address."""
+        """Do nothing, since a rehearsal must not switch the machine that has this address."""
 
     async def bmc(self, node: BKENode, given: Redfish) -> Bmc:
         return _FakeBmc()
@@ -79,7 +79,10 @@ class FakeHosts:
         return ()
 
     def calls(self, node: BKENode, hook: Hook) -> bool:
-        """Keep a rehearsal from taking its worker's namesake off a real load balancer."""
+        """Tell whether a hook's request stays local, since only such a one is sent.
+
+        A rehearsal must not take its worker's namesake off a real load balancer.
+        """
         return hooks.stays_local(hook, node)
 
     @asynccontextmanager
@@ -88,7 +91,7 @@ class FakeHosts:
 
 
 class _FakeBmc:
-    """It does as it is told, and switches nothing."""
+    """A fake Node's BMC. It does as it is told, and switches nothing."""
 
     def __init__(self) -> None:
         self._on = True
@@ -107,7 +110,10 @@ class FakeFacts(Facts):
 
 @dataclass(frozen=True)
 class FakeHost:
-    """It has the settings that its record names, and its Node stands for all the rest."""
+    """A fake Node's host.
+
+    It has the settings that its record names, and its Node stands for all the rest.
+    """
 
     plan: Plan
     nodes: Nodes
@@ -149,7 +155,7 @@ class FakeHost:
         return ""
 
     async def patches(self, *, max_age: float = math.inf, exclude: Sequence[str] = ()) -> Survey:
-        """List those that its annotation names, until they are installed."""
+        """List the updates that its annotation names, until they are installed."""
         named = self.plan.node.pin(names.PENDING_PATCHES).replace(",", " ").split()
         held = tuple(name for name in named if is_among(name, exclude))
         has = {name: "2" if name in self._patched else "1" for name in named if name not in held}
@@ -238,7 +244,10 @@ class FakeHost:
     async def reset(self) -> None: ...
 
     def _needs_of_profiles(self) -> Needs:
-        """It has no list of what it was given before, so every item counts as changed."""
+        """Return the most that any item of its profiles needs to take effect.
+
+        It has no list of what it was given before, so every item counts as changed.
+        """
         items = self.plan.declared.items
         least = {"kubeletConfig": Needs.KUBELET_RESTART, "containerd": Needs.RUNTIME_RESTART}
         each = (max(NEEDS_OF_IMPACT[i.impact], least.get(i.kind, Needs.NOTHING)) for i in items)
@@ -249,7 +258,10 @@ class FakeHost:
             await self.nodes.change(node, lambda _: {"metadata": {"annotations": annotations}})
 
     def _manifest(self, name: str) -> Object:
-        """Complete from the start, so that finishing the join costs no second write."""
+        """Make the fake Node.
+
+        It is complete from the start, so that finishing the join costs no second write.
+        """
         plan, spec = self.plan, self.plan.node.spec
         capacity = (
             _CAPACITY | plan.cluster.kwok.capacity | (spec.kwok.capacity if spec.kwok else {})
@@ -296,7 +308,7 @@ def _given(record: Record) -> Mapping[str, str]:
 
 
 async def _rehearse(node: BKENode, state: State) -> None:
-    """Linger or fail in a state, if an annotation asks for it. Changing one ends the attempt."""
+    """Wait or fail in a state, if an annotation asks for it. Changing one ends the attempt."""
     annotations = node.metadata.annotations
     linger, fail = (annotations.get(name, "") for name in (names.LINGER_IN, names.FAIL_IN))
     where, _, seconds = (part.strip() for part in linger.partition("="))

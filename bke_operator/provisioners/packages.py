@@ -57,7 +57,7 @@ class Survey:
 
     @property
     def counts(self) -> Patches:
-        """Count what waits. With a source out of reach, finding none does not mean 0."""
+        """The counts of what waits. With a source out of reach, finding none does not mean 0."""
         every, security = len(self.waiting), sum(each.security for each in self.waiting)
         if not self.unreached:
             return Patches(all=every, security=security, held_back=self.held_back[:100])
@@ -100,7 +100,10 @@ class Order:
 
     @classmethod
     def of(cls, asked: PatchSettings, policy: str, *records: BKERollout | None) -> "Order":
-        """Make it of a request. `records` are its own rollout, and the one that it is like."""
+        """Make an order of a request.
+
+        `records` are its own rollout, and the one that it is like.
+        """
         stored = {
             s: v for each in reversed(records) if each for s, v in each.record.versions.items()
         }

@@ -120,7 +120,7 @@ def secrets_of_cluster(cluster: ClusterSpec) -> Iterator[str]:
 
 
 def host_settings(node: BKENode, cluster: ClusterSpec, declared: Declared) -> dict[str, str]:
-    """A short digest of each part of the specs that an update can bring to a host."""
+    """Return a short digest of each part of the specs that an update can bring to a host."""
     own = {"profiles": declared.digest} if declared.digest else {}
     if declared.has_templates:
         own[_VALUES] = fingerprint(json.dumps(spec_labels(node, cluster), sort_keys=True))

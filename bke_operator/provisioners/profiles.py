@@ -124,7 +124,10 @@ class Declared:
 
 @lru_cache(maxsize=256)  # most workers have the same
 def merge(profiles: tuple[BKEHostProfile, ...]) -> Declared:
-    """Two profiles may declare the same thing if they agree on it."""
+    """Merge what these profiles declare, and note their conflicts.
+
+    Two profiles may declare the same thing if they agree on it.
+    """
     items: dict[tuple[Kind, tables.KeyPath], Item] = {}
     above: dict[tuple[Kind, tables.KeyPath], Item] = {}  # the tables that hold a setting
     conflicts: dict[frozenset[str], str] = {}

@@ -20,17 +20,23 @@ from bke_operator.workload.nodes import Nodes
 class Provisioner(Protocol):
     @property
     def usable(self) -> bool:
-        """False for real hosts while the operator runs in test mode."""
+        """Whether its hosts may be worked on.
+
+        Real ones may not while the operator runs in test mode.
+        """
 
     @property
     def instant(self) -> bool:
-        """Its steps take no time. None is worth a write, and a join cannot stop half-way."""
+        """Whether its steps take no time.
+
+        Then none is worth a write, and a join cannot stop half-way.
+        """
 
     def missing(self, info: ClusterInfo, cluster: ClusterSpec) -> Sequence[str]:
-        """What the cluster lacks for this kind of worker to join."""
+        """List what the cluster lacks for this kind of worker to join."""
 
     def metadata(self, node: BKENode, cluster: ClusterSpec, asked: NodeMetadata) -> NodeMetadata:
-        """What the specs ask for, and what this kind of Node has besides."""
+        """Return the metadata that the specs ask for, and what this kind of Node has besides."""
 
     async def entering(self, node: BKENode, state: State) -> None: ...
 
@@ -40,7 +46,10 @@ class Provisioner(Protocol):
     async def bmc(self, node: BKENode, given: Redfish) -> Bmc: ...
 
     async def answers(self, plan: Plan) -> bool:
-        """Whether anything runs at the host's address, be it only a kernel. No login is tried."""
+        """Tell whether anything runs at the host's address, be it only a kernel.
+
+        No login is tried.
+        """
 
     async def script(self, node: BKENode, hook: Hook) -> Script: ...
 

@@ -60,7 +60,10 @@ class RealHosts:
         return RedfishBmc(given.url, endpoint, node.record.host.machine)
 
     async def answers(self, plan: Plan) -> bool:
-        """Only a bastion's Secret is read, so that the loss of another hides no running host."""
+        """Tell whether anything runs at the host's address.
+
+        Only a bastion's Secret is read, so that the loss of another hides no running host.
+        """
         assert self.ssh
         own, via = plan.node.spec.credentials_secret_ref, plan.node.spec.bastion
         secrets: dict[str, dict[str, str]] = {own.name: {}} if own else {}

@@ -47,5 +47,5 @@ def without(text: str, secrets: Iterable[str]) -> str:
 
 
 def cleaned(logs: str, secrets: Iterable[str]) -> str:
-    """Also hide what merely looks like a key, a token or a password."""
+    """Hide these secrets in logs, and all that merely looks like a key, a token or a password."""
     return without(_USUAL.sub(lambda found: (found["label"] or "") + HIDDEN, logs), secrets)

@@ -89,7 +89,10 @@ async def read_content(client: Client, namespace: str, file: File) -> tuple[byte
 
 
 async def with_contents(client: Client, plan: Plan) -> Plan:
-    """One that cannot be read holds up an update, and neither a reboot nor a repair."""
+    """Add to a plan the contents of the ConfigMaps and Secrets that its profiles name.
+
+    One that cannot be read holds up an update, and neither a reboot nor a repair.
+    """
     contents, unreadable = {}, ""
     for item in plan.declared.of("file"):
         if item.value.ref:

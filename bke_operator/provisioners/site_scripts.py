@@ -32,7 +32,7 @@ class _Config(Model):
 
 
 async def read(client: Client, stage: str, ip: str) -> list[Script]:
-    """`stage` is preprocess or postprocess."""
+    """Read a host's scripts for a stage, in their order. `stage` is preprocess or postprocess."""
     if not (found := await _config(client, stage, ip)):
         return []
     scripts = []
@@ -49,7 +49,7 @@ async def read(client: Client, stage: str, ip: str) -> list[Script]:
 
 
 async def _config(client: Client, stage: str, ip: str) -> Object | None:
-    """The first that exists of the one for all, the node's batch's, and its own."""
+    """Return the first ConfigMap that exists: the one for all, the node's batch's, or its own."""
     if found := await _get(client, f"{stage}-all-config"):
         return found
     if mapping := await _get(client, f"{stage}-node-batch-mapping"):

@@ -28,7 +28,10 @@ _ALLOWED = (
 
 
 class BadTemplate(Error):
-    """Its text continues a sentence that begins with the file's name."""
+    """A template that cannot be used.
+
+    Its text continues a sentence that begins with the file's name.
+    """
 
 
 class _Values(SandboxedEnvironment):

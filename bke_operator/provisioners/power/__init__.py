@@ -13,7 +13,7 @@ class Bmc(Protocol):
     """What switches one host. Every method raises Failure."""
 
     async def is_off(self) -> bool:
-        """Whether the BMC says that the host is off, and not just on its way there."""
+        """Tell whether the BMC says that the host is off, and not just on its way there."""
 
     async def switch(self, *, on: bool, gently: bool = False) -> None:
         """Return once the BMC says that it is so. `gently` first asks the host to shut down."""

@@ -45,7 +45,10 @@ class _Resource(BaseModel):
 
 
 class RedfishBmc:
-    """`machine` has the ids that the host has told. Without any, it can only be switched on."""
+    """A BMC that speaks Redfish.
+
+    `machine` has the ids that the host has told. Without any, it can only be switched on.
+    """
 
     def __init__(self, url: str, endpoint: Endpoint, machine: Sequence[str]) -> None:
         self._url, self._endpoint, self._machine = URL(url), endpoint, set(machine)
@@ -132,7 +135,10 @@ class RedfishBmc:
             raise self._failure("does not answer in Redfish. Check power.redfish.url") from None
 
     async def _ask(self, method: str, url: str, body: str = "", content_type: str = "") -> Answer:
-        """Ask again while the BMC is busy or silent. A second reset of one type does no harm."""
+        """Send a request, and again while the BMC is busy or silent.
+
+        A second reset of one type does no harm.
+        """
         clock = asyncio.get_running_loop().time
         deadline = clock() + BUSY_SECONDS
         while clock() < deadline:
@@ -145,7 +151,10 @@ class RedfishBmc:
         return await self._endpoint.ask(method, url, body, content_type)
 
     def _at(self, link: str) -> str:
-        """Whatever a link says, the login goes only to this BMC."""
+        """Return the URL of a link's path on this BMC.
+
+        Whatever a link says, the login goes only to this BMC.
+        """
         try:
             return str(self._url.with_path(URL(link).path))
         except ValueError:
@@ -163,7 +172,10 @@ class RedfishBmc:
 
 
 def _is_busy(answer: Answer) -> bool:
-    """Tell a server's error, and what iDRAC and iLO say just after another operation."""
+    """Tell whether an answer means that the BMC is busy.
+
+    That is a server's error, or what iDRAC and iLO say just after another operation.
+    """
     is_not_ready = any(w in answer.body for w in (b"SYS518", b"InvalidOperationForSystemState"))
     is_refused = answer.status >= HTTPStatus.BAD_REQUEST
     return answer.status >= HTTPStatus.INTERNAL_SERVER_ERROR or (is_refused and is_not_ready)

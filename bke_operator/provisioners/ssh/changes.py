@@ -41,7 +41,7 @@ class Worker:
     has: drift.Installed
 
     async def stage_update(self, delivery: Delivery, changes: Changes, report: Report) -> Changes:
-        """See that the files can be changed, and upload the programs, while its Pods still run."""
+        """Check that the files can be changed, and upload the programs, while its Pods run."""
         await self._prepare(_paths(changes))
         programs = {change.program for change in changes.items if change.program}
         restarts = any("containerd" in change.restarts for change in changes.items)
@@ -95,7 +95,7 @@ class Worker:
 
     @property
     def is_worker(self) -> bool:
-        """False for a host that is getting its profiles before its join."""
+        """Whether it has joined. A host that is getting its profiles before its join has not."""
         return self.system.joined or self.plan.node.record.joined
 
     def _services(self, changes: Changes) -> list[str]:

@@ -1,4 +1,4 @@
-"""Opens real hosts. They share its limit on logins, and its files."""
+"""Opening real hosts. They share one limit on logins, and one store of files."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -38,5 +38,5 @@ class Connector:
         return await self._dialer.knock(Login.hops(plan))
 
     async def prefetch(self, site: Site, arch: str) -> None:
-        """Do now what the first join of such a host would wait for. Raises Failure."""
+        """Do now what the first join of such a host would wait for, or raise Failure."""
         await self._distributor.prefetch(site, arch)

@@ -306,7 +306,7 @@ class RealHost:
         return Delivery(self._plan, _real(facts).system, self._run, self._distributor)
 
     async def _filled_in(self, name: str) -> Plan:
-        """The plan, once the KubeletConfig's commands have run on the host."""
+        """Run the KubeletConfig's commands on the host, and return the plan with their output."""
         outputs = {}
         for command in self._given.template.commands if self._given.template else ():
             call = f"require_ours; within 60 sh -c {shlex.quote(command)} </dev/null 9>&-"

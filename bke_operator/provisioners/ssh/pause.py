@@ -40,7 +40,10 @@ class Pull:
         return shlex.join(["pull_pause_image", *self.login])
 
     def may_need_daemon(self, runtime: Version | None) -> bool:
-        """Before 2.1, ctr does not take our login to a registry's token server. The daemon does."""
+        """Tell whether the pull may work only through containerd's daemon.
+
+        Before 2.1, ctr does not take our login to a registry's token server. The daemon does.
+        """
         return bool(self.login) and (runtime or (1,)) < (2, 1, 0)
 
     def findings(self, result: Result, runtime: Version | None) -> Iterator[Finding]:
@@ -68,7 +71,7 @@ async def read_runtime(run: Runner) -> Runtime:
 
 
 async def provide(run: Runner, plan: Plan, runtime: Runtime) -> None:
-    """See that a worker has the pause image that its runtime names, or fail with the reason."""
+    """Give a worker the pause image that its runtime names, or fail with the reason."""
     if Check.PAUSE_IMAGE in plan.node.spec.ignore_preflight or not runtime.pause_image:
         return
     # We neither pin an adopted host's image, nor know a way to it that only its daemon has.
@@ -93,7 +96,10 @@ def trial_if_ready(plan: Plan, runtime: Runtime) -> str:
 
 
 async def try_sandbox(run: Runner, plan: Plan) -> None:
-    """Go by what containerd has now, since a change or another tool may have configured it."""
+    """Start a container from the pause image, and fail if that does not work.
+
+    It goes by what containerd has now, since a change or another tool may have configured it.
+    """
     if Check.SANDBOX in plan.node.spec.ignore_preflight:
         return
     runtime = await read_runtime(run)

@@ -18,7 +18,11 @@ READ_SECONDS, WORK_SECONDS = 120, 1200
 
 @dataclass(frozen=True)
 class Runner:
-    """`scripts` names those to read; `before` sets their variables, and `call` comes after."""
+    """The runner of our scripts on one host.
+
+    In its methods, `scripts` names those to read; `before` sets their variables, and `call` comes
+    after.
+    """
 
     session: Session
     owner: str
@@ -32,7 +36,7 @@ class Runner:
         return await self.session.run(text, seconds=seconds, changes=False)
 
     async def attempt(self, scripts: str, call: str = "", *, before: str = "") -> Result:
-        """A change whose exit code the caller judges."""
+        """Run a change whose exit code the caller judges."""
         return await self.session.run(self.text(scripts, call, before), seconds=WORK_SECONDS)
 
     async def do(
@@ -78,5 +82,5 @@ def function(name: str, lines: Iterable[str]) -> str:
 
 
 def writing(call: str, files: dict[str, tuple[str, str]]) -> list[str]:
-    """A `call PATH MODE TEXT` for each file."""
+    """Return a `call PATH MODE TEXT` for each file."""
     return [shlex.join([call, path, *content]) for path, content in files.items()]

@@ -16,7 +16,10 @@ _VITAL = ("runc", "containerd-shim-runc-v2", "loopback")
 
 @dataclass(frozen=True)
 class Runtime:
-    """It is all empty for an adopted host whose runtime is not containerd."""
+    """The state of a host's containerd.
+
+    It is all empty for an adopted host whose runtime is not containerd.
+    """
 
     problem: str = ""  # why the kubelet cannot use it
     missing: tuple[str, ...] = ()  # programs that we installed
@@ -58,13 +61,19 @@ class Runtime:
         return any(path[1:2] == ("registry",) and len(path) > 3 for path in paths)
 
     def has(self, image: str) -> bool:
-        """With both a tag and a digest, containerd stores an image under the digest alone."""
+        """Tell whether the runtime has this image.
+
+        With both a tag and a digest, containerd stores an image under the digest alone.
+        """
         name = full_name(image)
         return bool({name, re.sub(r":[^:/@]+@", "@", name)} & (self.images or set()))
 
 
 def full_name(image: str) -> str:
-    """As containerd stores it. `ctr` does not add Docker Hub or `latest` by itself."""
+    """Spell an image's name as containerd stores it.
+
+    `ctr` does not add Docker Hub or `latest` by itself.
+    """
     first, slash, _ = image.partition("/")
     if not slash:
         image = f"docker.io/library/{image}"

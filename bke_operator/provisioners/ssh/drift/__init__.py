@@ -36,7 +36,10 @@ def obstacle(plan: Plan, facts: SystemFacts, has: Installed) -> str:
 
 
 def diff(plan: Plan, facts: SystemFacts, has: Installed) -> tuple[Change, ...]:
-    """Call it only if there is no obstacle."""
+    """Return the changes that would bring a host in line with its plan.
+
+    Call it only if there is no obstacle.
+    """
     if has.foreign:
         first, after = takeover.take_over(plan, facts, has)
         return first, *diff(plan, facts, after)

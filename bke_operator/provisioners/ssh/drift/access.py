@@ -107,7 +107,7 @@ def _leads_to(proxy: ApiProxy, server: str) -> bool:
 
 
 def _is_served_by_others(proxy: ApiProxy, facts: SystemFacts, has: Installed) -> bool:
-    """Tell a port that a program holds which we know no way to replace."""
+    """Tell whether the proxy's port is held by a program that we know no way to replace."""
     is_taken = urlsplit(f"//{proxy.listen}").port in facts.listening
     return is_taken and not has.access.get("manifests", "").strip()
 

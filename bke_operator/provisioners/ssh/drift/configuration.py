@@ -29,7 +29,10 @@ _DISPLACED = "displaced"
 
 
 def keeping_pause_image(plan: Plan, has: Installed) -> Plan:
-    """Keep the host's tag: ours follows the control plane, and nobody asked for that to arrive."""
+    """Return the plan with the tag of the pause image that the host has.
+
+    Ours follows the control plane, and nobody asked for that to arrive.
+    """
     if has.foreign or INHERITED in has.files:  # its own configuration says which
         return plan
     for config in (_present(has), tables.read_toml(has.written.get(CONFIG, ""))):
@@ -91,7 +94,10 @@ def registries(wanted: Mapping[str, tuple[str, str]], has: Installed) -> Iterato
 
 
 def overridden(has: Installed) -> Iterator[Finding]:
-    """Under containerd 1.x, a drop-in with any CRI setting replaces all of ours."""
+    """Warn of those of our settings that containerd does not use.
+
+    Under containerd 1.x, a drop-in with any CRI setting replaces all of ours.
+    """
     present, effective = _present(has), has.runtime.config
     if not effective or (present.get("version") == 2) != (effective.get("version") == 2):
         return  # the keys have other names
@@ -142,7 +148,7 @@ def _merge(plan: Plan, facts: SystemFacts, has: Installed, runtime: Version) -> 
 
 
 def _is_named(plan: Plan, path: KeyPath) -> bool:
-    """Tell a key that the BKECluster or a profile sets."""
+    """Tell whether the BKECluster or a profile sets this key."""
     given = tables.leaves(plan.cluster.containerd.cri)
     in_cri = path[2:] in given or path[1:] in map(containerd.place_of, given)
     return in_cri or path in tables.leaves(plan.declared.table("containerd"))
@@ -170,7 +176,11 @@ def _wanted(plan: Plan, facts: SystemFacts, runtime: Version) -> Table:
 
 
 def _present(has: Installed) -> Table:
-    """A file with no version, such as that of Docker's package, has names that do not mix."""
+    """Parse the host's config.toml.
+
+    One of version 1, or with none, counts as empty. Such a file, as that of Docker's package, has
+    names that do not mix with ours.
+    """
     config = tables.read_toml(has.files.get(CONFIG, ""))
     return config if config.get("version", 1) != 1 else {}
 
@@ -205,7 +215,10 @@ def _looks_unedited(path: str, has: Installed) -> bool:
 
 
 def _is_incidental(path: KeyPath, written: Table, wanted: Table) -> bool:
-    """Tell what only this release writes differently. That waits for the next restart."""
+    """Tell whether a key differs only because this release writes it differently.
+
+    That waits for the next restart.
+    """
     if path[-1] == "enable_selinux":  # the first release set it by what it found
         return "imports" not in written and not tables.leaves(wanted).get(path)
     if path == ("version",):

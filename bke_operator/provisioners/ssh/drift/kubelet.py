@@ -49,7 +49,10 @@ def flags(plan: Plan, facts: SystemFacts, has: Installed) -> Iterator[Change]:
 
 
 def obstacle(plan: Plan, has: Installed) -> str:
-    """A flag that others have added stays, and may keep a profile's field from taking effect."""
+    """Say why a profile's settings cannot be applied to this kubelet.
+
+    A flag that others have added stays, and may keep a profile's field from taking effect.
+    """
     if not plan.declared.kubelet_config or FLAGS_FILE not in has.written:
         return ""
     theirs = _present_flags(has).keys() - _split(has.written[FLAGS_FILE]).keys()
@@ -65,7 +68,10 @@ def all_as_edits(plan: Plan, config: str) -> str:
 
 
 def swap(plan: Plan, facts: SystemFacts, has: Installed) -> Iterator[Change]:
-    """Swap may stay if this host's kubelet takes it, whoever has told it to."""
+    """Yield the change that switches swap off, if the kubelet would refuse it.
+
+    Swap may stay if this host's kubelet takes it, whoever has told it to.
+    """
     written, present = _written_flags(plan, facts, has), _present_flags(has)
     flag = tables.merged(written, present, plan.flags).get("fail-swap-on")
     if flag is None:  # a drop-in may give the running kubelet one

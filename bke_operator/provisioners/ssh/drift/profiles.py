@@ -204,7 +204,10 @@ def _after(change: Change, *call: str) -> Change:
 
 
 def _readers(entry: Entry) -> list[str]:
-    """Have sshd read its new settings now, while a lock-out can still be undone."""
+    """List sshd's units if this entry is one of its configuration files, and names neither.
+
+    So sshd reads its new settings now, while a lock-out can still be undone.
+    """
     is_named = {"ssh", "sshd"}.intersection(entry.restart)
     return (
         ["-ssh", "-sshd"] if entry.name.startswith("/etc/ssh/sshd_config") and not is_named else []
@@ -259,7 +262,7 @@ def _has_owner(file: _File, has: Installed) -> bool:
 
 
 def _may_be_shown(present: str, old: Entry | None) -> bool:
-    """Tell that what the host has in a file's place is no secret."""
+    """Tell whether what the host has in a file's place is known to be no secret."""
     is_readable = present.partition(" ")[0].endswith(tuple("4567"))
     if present == ABSENT or not old:
         return present == ABSENT or is_readable
@@ -342,7 +345,10 @@ def _with_record(
 
 
 def _with_reboot(found: list[Change], has: Installed) -> list[Change]:
-    """The host notes the boot, so that no kill of the operator loses the reboot."""
+    """Add a reboot to the changes if one of them needs it, or the host still owes one.
+
+    The host notes the boot, so that no kill of the operator loses the reboot.
+    """
     if any(change.needs is Needs.REBOOT for change in found):
         mark = (f"{STATE}/reboot-after",)
         return [*found, Change(REBOOT, Needs.REBOOT, {}, None, "ask_for_reboot", mark, ())]

@@ -63,7 +63,10 @@ def kernel(has: Installed) -> Iterator[Change]:
 
 
 def pause_image(plan: Plan, has: Installed, runtime: Version) -> Iterator[Change]:
-    """An image that is left to the first Pod to pull is not missing."""
+    """Yield the change that brings a lost pause image back.
+
+    An image that is left to the first Pod to pull is not missing.
+    """
     passed_over = Check.PAUSE_IMAGE in plan.node.spec.ignore_preflight
     if not has.runtime.lacks_pause_image or not has.had_pause_image or passed_over:
         return
@@ -73,7 +76,10 @@ def pause_image(plan: Plan, has: Installed, runtime: Version) -> Iterator[Change
 
 
 def _asked_versions(plan: Plan) -> dict[Component, Version]:
-    """A default that changes with the operator's release is not asked for."""
+    """Return the versions that the cluster names for containerd, runc and the CNI plugins.
+
+    A default that changes with the operator's release is not asked for.
+    """
     named = {
         Component.CONTAINERD: plan.cluster.settings.containerd_version,
         Component.RUNC: plan.cluster.artifacts.runc_version,

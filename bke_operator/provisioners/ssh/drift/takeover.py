@@ -134,7 +134,10 @@ def take_over(plan: Plan, facts: SystemFacts, has: Installed) -> tuple[Change, I
 
 
 def _with_our_runc(theirs: tables.Table) -> tables.Table:
-    """Name the copy, or the shim would go on using whichever runc comes first on its PATH."""
+    """Return the host's configuration with our copy of runc named in it.
+
+    Otherwise the shim would go on using whichever runc comes first on its PATH.
+    """
     config = {"version": 2} | theirs
     at = (
         "plugins",
@@ -198,7 +201,10 @@ def _flags(words: Sequence[str]) -> dict[str, str]:
 
 
 def _drop_ins(has: Installed, units: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """The first keeps the lines of the host's own unit. The last wins over a package's drop-in."""
+    """Yield the path and text of two drop-ins for each unit.
+
+    The first keeps the lines of the host's own unit. The last wins over a package's drop-in.
+    """
     for path, ours in units.items():
         unit = path.rpartition("/")[2].removesuffix(".service")
         theirs = re.sub(r"\\\n", " ", has.foreign.get(f"{unit}-unit", ""))

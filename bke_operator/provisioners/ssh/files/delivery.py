@@ -49,7 +49,7 @@ class Delivery:
 
     @contextmanager
     def among_peers(self, files: Sequence[Artifact]) -> Iterator[None]:
-        """Share them with the cluster's other hosts that are getting these very files."""
+        """Share the files with the cluster's other hosts that are getting these very ones."""
         if self._shortcuts:
             contents = tuple((file.sha256, file.members) for file in files)
             self._swarm = self._distributor.swarm((self._plan.node.cluster_key, contents))
@@ -60,7 +60,7 @@ class Delivery:
                 self._swarm.withdraw(self._as_peer)
 
     def offer(self) -> None:
-        """The files are installed."""
+        """Offer the files to other hosts, now that they are installed."""
         if self._swarm and self._as_peer:
             self._swarm.offer(self._as_peer)
 
@@ -104,7 +104,7 @@ class Delivery:
         return [transfer for transfer in missing if transfer not in got]
 
     async def _try(self, origin: str, wanted: Transfers, calls: Iterable[str]) -> Transfers:
-        """Those that have arrived whole."""
+        """Have the host get files from a peer or a mirror, and return those that arrived whole."""
         call, before = _gathering(wanted), function("get_transfers", calls)
         result = await self._run.attempt(_SCRIPTS, call, before=before)
         if result.status:
@@ -131,7 +131,10 @@ class Delivery:
         return await self._distributor.pack(file) if self._facts.zstd else Payload.unchanged(file)
 
     async def _aside(self, work: Awaitable[T]) -> T:
-        """Work that needs no host. Unless it is over sooner than a new login, hang up for it."""
+        """Await work that needs no host.
+
+        Unless it is over sooner than a new login, hang up for it.
+        """
         task = asyncio.ensure_future(work)
         try:
             if not (await asyncio.wait([task], timeout=IDLE_SECONDS))[0]:

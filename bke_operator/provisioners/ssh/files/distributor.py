@@ -49,14 +49,17 @@ class Distributor:
             await self.pack(file)
 
     def swarm(self, key: Hashable) -> Swarm[Peer]:
-        """It lasts while a delivery holds it."""
+        """Return the swarm for this key, or a new one. It lasts while a delivery holds it."""
         return self._swarms.setdefault(key, Swarm())
 
     def is_mirrored(self, file: Artifact) -> bool:
         return bool(file.url) and self._shunned_until.get(_server(file), 0) <= time.monotonic()
 
     def shun_mirror_of(self, file: Artifact) -> None:
-        """It has failed one host, and the next would most likely wait for it in vain."""
+        """Pass over this file's mirror for a while.
+
+        It has failed one host, and the next would most likely wait for it in vain.
+        """
         self._shunned_until[_server(file)] = time.monotonic() + SHUNNED_SECONDS
 
 

@@ -22,7 +22,7 @@ class Peer:
 
     @asynccontextmanager
     async def serving(self, slot: int, transfers: Sequence[Transfer]) -> AsyncIterator[list[str]]:
-        """A server for one taker. Yields the calls by which that one pulls the transfers.
+        """Start a server for one taker, and yield the calls by which that one pulls the transfers.
 
         It has a login of its own, so the peer's join neither waits for it nor ends it.
         """

@@ -34,11 +34,14 @@ class Transfer:
 
     @classmethod
     def for_upgrade(cls, file: Artifact) -> Self:
-        """An adopted host may keep its kubelet anywhere, and have no /usr/local to write to."""
+        """Make a transfer that is staged beside our records.
+
+        An adopted host may keep its kubelet anywhere, and have no /usr/local to write to.
+        """
         return cls(file, RECORD_STAGE)
 
     def is_in(self, stock: str) -> bool:
-        """By what `in_stock`, `download` or `pull` has printed."""
+        """Tell whether the host has the file, by what `in_stock`, `download` or `pull` printed."""
         return f"have={self.file.sha256}" in stock
 
     def in_stock(self) -> str:
@@ -46,7 +49,7 @@ class Transfer:
         return _call("in_stock", self.file.sha256, *places, self._sizes, self._sums, *self._names)
 
     def receive(self, payload: Payload) -> str:
-        """From standard input."""
+        """Return the call with which the host takes the file from standard input."""
         return self._arrival("receive", payload, stall=STALL_SECONDS, id="")
 
     def download(self) -> str:
@@ -73,7 +76,7 @@ class Transfer:
         return _call("image", f"{self.stage}/{self.file.sha256}")
 
     def restore(self, paths: Collection[str]) -> str:
-        """Install only those of its programs that belong at one of these paths."""
+        """Return the call that installs only those of its programs that belong at these paths."""
         names = [posixpath.basename(path) for path in self.served if path in paths]
         return _call("programs", self.stage, _folder(self.file), *names) if names else ""
 
@@ -126,7 +129,7 @@ class Transfer:
 
 
 def seconds_for(payload: Payload) -> int:
-    """The longest that an upload may take while it keeps moving."""
+    """Return the longest that an upload may take while it keeps moving."""
     return 120 + payload.size // SLOWEST_UPLOAD
 
 
@@ -135,7 +138,7 @@ def stages(transfers: Sequence[Transfer]) -> str:
 
 
 def _folder(file: Artifact) -> str:
-    """Where its programs go. An image has none."""
+    """Return the folder that a file's programs go to. An image has none."""
     return _FOLDERS.get(file.component, "/usr/local/bin")
 
 

@@ -30,7 +30,10 @@ class Swarm(Generic[Peer]):
 
     @asynccontextmanager
     async def slot(self, taker: Peer | None) -> AsyncIterator[Slot[Peer] | None]:
-        """Wait for one, or for leave to use the origin. A `taker` will `offer` or `withdraw`."""
+        """Wait for a peer's slot, or for leave to use the origin.
+
+        A `taker` will `offer` or `withdraw`.
+        """
         async with self._line:
             with suppress(TimeoutError):
                 async with asyncio.timeout(PATIENCE_SECONDS):

@@ -27,7 +27,7 @@ _RUNTIMES = {"docker", "dockerd", "containerd", "crio"}
 
 
 def tools_for(plan: Plan) -> list[str]:
-    """List ours, and those that this release of kubeadm insists on."""
+    """List the tools that we need on a host, and those that this release of kubeadm insists on."""
     ours = BASE_TOOLS + ["bash", "shuf", "systemd-socket-activate"] * bool(plan.target.proxy)
     if plan.target.direct:
         return [tool for tool in ours if tool != "losetup"]
@@ -63,7 +63,10 @@ def heeded(found: Iterable[Finding], plan: Plan) -> tuple[Finding, ...]:
 
 
 def cgroups(facts: SystemFacts, plan: Plan, flag: str | None) -> Iterator[Finding]:
-    """`flag` is the kubelet's --fail-cgroupv1."""
+    """Find fault with cgroup v1, if the kubelet would refuse it.
+
+    `flag` is the kubelet's --fail-cgroupv1.
+    """
     if not (facts.cgroup_v2 or settings.tolerates_cgroup_v1(plan, flag)):
         seen = f"the host uses cgroup v1, which kubelet {Version.parse(plan.version)} refuses"
         remedy = (
@@ -74,7 +77,10 @@ def cgroups(facts: SystemFacts, plan: Plan, flag: str | None) -> Iterator[Findin
 
 
 def glibc(facts: SystemFacts, files: Iterable[Artifact]) -> Iterator[Finding]:
-    """Known only once the files are fetched, which is still before any change."""
+    """Yield a finding for each file that needs a newer glibc than the host has.
+
+    That is known only once the files are fetched, which is still before any change.
+    """
     for file in files:
         if facts.glibc and facts.glibc < file.glibc:
             has, needs = (".".join(map(str, each)) for each in (facts.glibc, file.glibc))

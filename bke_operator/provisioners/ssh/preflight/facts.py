@@ -109,7 +109,7 @@ class SystemFacts:
 
     @classmethod
     def parse(cls, output: str, clock_offset: float | None) -> Self:
-        """From the lines of facts.sh and pods.sh. A host may say anything: nothing here fails."""
+        """Read the lines of facts.sh and pods.sh. A host may say anything: nothing here fails."""
         found: dict[str, list[str]] = defaultdict(list)
         for line in output.splitlines():
             name, _, value = line.partition("=")

@@ -39,7 +39,7 @@ def opens_kubelet(iptables: Sequence[str], nftables: Sequence[str]) -> bool:
 
 
 def drops_forwarding(iptables: Sequence[str], nftables: Sequence[str], pods: str = "") -> bool:
-    """Whether forwarded packets are dropped, with no exception for the subnet `pods`."""
+    """Tell whether forwarded packets are dropped, with no exception for the subnet `pods`."""
     # What one table accepts, another may still drop.
     tables = re.split(r"^(?=table )", "\n".join(nftables), flags=re.MULTILINE)
     for rules in (list(_iptables(iptables)), *(list(_nftables(t.splitlines())) for t in tables)):

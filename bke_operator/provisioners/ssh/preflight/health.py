@@ -18,7 +18,7 @@ _FULL = 64 << 20
 
 
 def judge(output: str, facts: SystemFacts, runtime: Runtime, plan: Plan, now: datetime) -> Health:
-    """`output` is that of health.sh."""
+    """Judge a worker's health. `output` is that of health.sh."""
     lines = (line.partition("=") for line in output.splitlines())
     said = {name: value.strip()[:500] for name, _, value in lines}
     lost = _lost(said, facts, plan, now)
@@ -64,7 +64,10 @@ def _lost(said: Mapping[str, str], facts: SystemFacts, plan: Plan, now: datetime
 def _troubles(
     said: Mapping[str, str], facts: SystemFacts, runtime: Runtime, plan: Plan
 ) -> Iterator[str]:
-    """Causes come before what follows from them."""
+    """Yield a sentence for each thing that is wrong on a host.
+
+    Causes come before what follows from them.
+    """
     yield from _address(facts, plan)
     for disk in facts.disks:
         if disk.free < _FULL:
@@ -90,7 +93,10 @@ def _troubles(
 
 
 def _address(facts: SystemFacts, plan: Plan) -> Iterator[str]:
-    """A Node stays Ready at an address that its host has lost."""
+    """Say so if the host has lost the address that its Node uses.
+
+    A Node stays Ready at an address that its host has lost.
+    """
     ip, own = plan.node.spec.ip, facts.own_addresses
     if not own or Check.NODE_IP in plan.node.spec.ignore_preflight:
         return

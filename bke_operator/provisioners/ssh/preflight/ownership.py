@@ -15,13 +15,16 @@ _KUBERNETES = ("kube", "/etc/kubernetes", "k3s", "k0s", "rke2")
 
 
 def node_name(facts: SystemFacts, plan: Plan) -> str:
-    """Derived once: from then on it is pinned, whatever the host comes to call itself."""
+    """Return the name of a host's Node.
+
+    It is derived once: from then on it is pinned, whatever the host comes to call itself.
+    """
     proven = proven_name(facts, plan) if plan.node.spec.adopt or facts.owner == plan.owner else ""
     return plan.node.node_name or proven or facts.hostname.lower()
 
 
 def proven_name(facts: SystemFacts, plan: Plan) -> str:
-    """The Node that the host's kubelet is, by a certificate from this cluster's CA.
+    """Name the Node that the host's kubelet is, by a certificate from this cluster's CA.
 
     Some of BKE's kubelets use the administrator's certificate. That proves only the cluster.
     """

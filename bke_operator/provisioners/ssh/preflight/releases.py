@@ -20,7 +20,10 @@ _CONTAINERD = {
 
 
 def kernel(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
-    """kubeadm 1.32 and 1.33 refuse a kernel before 4.19. Later ones only warn."""
+    """Find fault with a kernel that this kubeadm would refuse.
+
+    kubeadm 1.32 and 1.33 refuse a kernel before 4.19. Later ones only warn.
+    """
     number = re.match(r"(\d{1,4})\.(\d{1,4})", facts.kernel)
     if plan.target.direct or not number or (int(number[1]), int(number[2])) >= (4, 19):
         return

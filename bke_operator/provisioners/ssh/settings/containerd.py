@@ -46,7 +46,7 @@ def files(
     systemd_cgroup: bool,
     pause_image: str,
 ) -> dict[str, str]:
-    """The content of each file, by its absolute path. config.toml holds the logins."""
+    """Return the content of each file, by its absolute path. config.toml holds the logins."""
     per_registry = registries.files(spec, accesses)
     registry: Table = {"config_path": CERTS_DIR}
     if logins := registries.logins(spec, accesses):
@@ -139,7 +139,10 @@ def layout_of(config: Table) -> Version:
 
 
 def in_its_format(config: Table) -> Table:
-    """Stay with format 3 while there are tables that containerd moves only when it reads that."""
+    """Return a configuration in the format that its tables need.
+
+    It stays with format 3 while there are tables that containerd moves only when it reads that.
+    """
     is_older = config.get("version") == 4 and config.keys() & {"grpc", "ttrpc", "debug", "metrics"}
     return config | {"version": 3} if is_older else config
 
@@ -169,7 +172,7 @@ def snapshotter_in(config: Table) -> str:
 
 
 def run_options(config: Table) -> list[str]:
-    """The arguments of sandbox.sh, with which `ctr` starts a container as containerd would."""
+    """Return the arguments of sandbox.sh, so that `ctr` starts a container as containerd would."""
     settings = tables.below(_cri(config), "containerd")
     runtime = tables.below(settings, "runtimes", settings.get("default_runtime_name") or "runc")
     kind, given = runtime.get("runtime_type") or RUNC, tables.below(runtime, "options")
@@ -196,7 +199,7 @@ def data_root(spec: ClusterSpec) -> str:
 def pause_image(
     spec: ClusterSpec, cluster_config: Mapping[str, Any], kubernetes: Version, *, bke: bool = False
 ) -> str:
-    """The image of Pod sandboxes. `cluster_config` is kubeadm's ClusterConfiguration."""
+    """Name the image of Pod sandboxes. `cluster_config` is kubeadm's ClusterConfiguration."""
     if chosen := spec.containerd.cri.get("sandbox_image"):
         return str(chosen)
     repo = spec.settings.image_repo

@@ -25,7 +25,7 @@ _CA = "/etc/kubernetes/pki/ca.crt"
 def files(
     plan: Plan, facts: SystemFacts, name: str, tokens: DirectTokens
 ) -> dict[str, tuple[str, str]]:
-    """The mode and the text of each file, by its path."""
+    """Return the mode and the text of each file, by its path."""
     return {
         _CA: ("644", plan.target.ca_pem),
         KUBELET_CONFIG: ("644", yaml.safe_dump(_configuration(plan))),
@@ -36,7 +36,10 @@ def files(
 
 
 def flags_file(flags: dict[str, str], verbatim: Sequence[str] = ()) -> str:
-    """systemd splits this at spaces, so a value that would need quotes is refused."""
+    """Return the text of the file with the kubelet's flags.
+
+    systemd splits it at spaces, so a value that would need quotes is refused.
+    """
     for flag, value in flags.items():
         if not is_flag_value(flag + value):
             message = f"The kubelet's flag {flag!r} has a space, a quote, '$' or '\\'. Correct it."
@@ -46,7 +49,10 @@ def flags_file(flags: dict[str, str], verbatim: Sequence[str] = ()) -> str:
 
 
 def hosts_line(plan: Plan) -> str:
-    """On BKE's hosts this name stands for the API server, and its add-ons may use it."""
+    """Return the line of /etc/hosts for BKE's name of the API server, if BKE built the cluster.
+
+    On BKE's hosts this name stands for the API server, and its add-ons may use it.
+    """
     try:
         address = ipaddress.ip_address(urlsplit(f"//{plan.target.for_kubelet}").hostname or "")
     except ValueError:

@@ -16,7 +16,10 @@ DISCOVERY_FILE = "/run/bke-operator-discovery.yaml"
 
 
 def kubeadm_version(target: Target, kubelet: str) -> str:
-    """kubeadm must be of the control plane's minor release, while a kubelet may be behind it."""
+    """Choose the version of kubeadm for this kubelet.
+
+    kubeadm must be of the control plane's minor release, while a kubelet may be behind it.
+    """
     server = Version.parse(target.version)
     return kubelet if Version.parse(kubelet)[:2] == server[:2] else str(server)
 
@@ -58,9 +61,10 @@ def join_configuration(plan: Plan, facts: SystemFacts, name: str) -> str:
 
 
 def _may_wait_for_kubelet(plan: Plan) -> bool:
-    """kubeadm looks once a second, and join.sh ten times.
+    """Tell whether join.sh may wait for the kubelet in kubeadm's place.
 
-    Before 1.34, or without this gate, the same phase also writes the CRI socket to the Node.
+    kubeadm looks once a second, and join.sh ten times. Before 1.34, or without this gate, the same
+    phase also writes the CRI socket to the Node.
     """
     gates = plan.target.cluster_config.get("featureGates") or {}
     kubeadm = Version.parse(kubeadm_version(plan.target, plan.version))
@@ -68,7 +72,10 @@ def _may_wait_for_kubelet(plan: Plan) -> bool:
 
 
 def passed_over(plan: Plan, facts: SystemFacts) -> list[str]:
-    """kubeadm repeats some of our checks under names of its own, and must not overrule them."""
+    """List the preflight checks that kubeadm is to ignore.
+
+    It repeats some of our checks under names of its own, and must not overrule them.
+    """
     ignored = plan.node.spec.ignore_preflight
     twins = [f"FileExisting-{tool}" for tool in facts.missing_tools]
     if Check.PORTS in ignored:

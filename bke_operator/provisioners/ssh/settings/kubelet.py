@@ -15,7 +15,10 @@ _CONFIG_FOLDER = "/etc/kubernetes/kubelet.conf.d"
 
 
 def cgroup_driver(plan: Plan) -> str:
-    """The kubelet and containerd must agree, and the kubelet's settings come from the cluster."""
+    """Return the kubelet's cgroup driver.
+
+    The kubelet and containerd must agree, and the kubelet's settings come from the cluster.
+    """
     configured = plan.target.kubelet_config.get("cgroupDriver") or "systemd"
     return plan.flags.get("cgroup-driver") or str(configured)
 
@@ -26,7 +29,7 @@ def tolerates_swap(plan: Plan) -> bool:
 
 
 def tolerates_cgroup_v1(plan: Plan, flag: str | None) -> bool:
-    """`flag` is the kubelet's --fail-cgroupv1."""
+    """Tell whether the kubelet would run on cgroup v1. `flag` is its --fail-cgroupv1."""
     default = Version.parse(plan.version) >= (1, 35, 0)
     return not _switch(plan, flag, "failCgroupV1", default=default)
 
@@ -37,13 +40,16 @@ def asks_for_serving_certificate(plan: Plan) -> bool:
 
 
 def data_folders(plan: Plan) -> list[str]:
-    """They have to be empty before the join, since a removal empties them."""
+    """List the folders that hold a worker's data.
+
+    They have to be empty before the join, since a removal empties them.
+    """
     folders = ("/etc/kubernetes", "/var/lib/kubelet", plan.kubelet.root_dir)
     return list(dict.fromkeys((*folders, containerd.data_root(plan.cluster))))
 
 
 def resolv_conf(plan: Plan, facts: SystemFacts) -> str:
-    """The file whose name servers the kubelet hands to Pods."""
+    """Name the file whose name servers the kubelet hands to Pods."""
     # The cluster's setting suits the host on which it was made, and perhaps not this one.
     suitable = _RESOLVED if facts.resolved else "/etc/resolv.conf"
     configured = plan.target.kubelet_config.get("resolvConf", suitable)
@@ -52,7 +58,10 @@ def resolv_conf(plan: Plan, facts: SystemFacts) -> str:
 
 
 def with_template(plan: Plan, name: str, outputs: Mapping[str, str]) -> Plan:
-    """With the KubeletConfig's settings. Until its commands have run, each stands for 0."""
+    """Return the plan with the KubeletConfig's settings.
+
+    Until its commands have run, each stands for 0.
+    """
     if not plan.template:
         return plan
     defaults = plan.target.kubelet_config
@@ -74,7 +83,7 @@ def with_template(plan: Plan, name: str, outputs: Mapping[str, str]) -> Plan:
 
 
 def config_folder(plan: Plan) -> str:
-    """Where the kubelet looks for files that add to its configuration."""
+    """Return the folder in which the kubelet looks for files that add to its configuration."""
     return plan.flags.get("config-dir", _CONFIG_FOLDER).rstrip("/")
 
 
@@ -108,7 +117,7 @@ def is_on(flag: str) -> bool:
 
 
 def _switch(plan: Plan, flag: str | None, field: str, *, default: bool) -> bool:
-    """A yes-or-no setting of the kubelet. Its flag wins over the cluster's configuration."""
+    """Read a yes-or-no setting of the kubelet. Its flag wins over the cluster's configuration."""
     if flag is not None:
         return is_on(flag)
     return bool((plan.target.kubelet_config | plan.declared.kubelet_config).get(field, default))

@@ -36,7 +36,7 @@ class RegistryAccess:
 
 
 def image_repo_host(repo: Repo) -> str | None:
-    """The registry as image names spell it, or None if the repo means the public ones."""
+    """Return the registry as image names spell it, or None if the repo means the public ones."""
     if not repo.prefix.strip("/") or not (repo.domain or repo.ip):
         return None
     return _address(repo.domain or repo.ip, repo.port)
@@ -49,7 +49,7 @@ def _address(name: str, port: str) -> str:
 
 
 def _own_addresses(spec: ClusterSpec, host: str) -> list[str]:
-    """Where the registry itself answers. Its usual address is the last."""
+    """List the addresses at which the registry itself answers. Its usual address is the last."""
     repo = spec.settings.image_repo
     if repo and repo.domain and repo.ip and host == image_repo_host(repo):
         return [_address(repo.ip, repo.port), host]  # hosts often cannot resolve the domain
@@ -59,7 +59,10 @@ def _own_addresses(spec: ClusterSpec, host: str) -> list[str]:
 def files(
     spec: ClusterSpec, registries: Sequence[RegistryAccess], headers: Logins | None = None
 ) -> dict[str, str]:
-    """The content of each file, by its absolute path. `headers` are logins to send unasked."""
+    """Return the content of each file, by its absolute path.
+
+    `headers` are logins to send unasked.
+    """
     listed = spec.settings.container_runtime.param.get("insecure-registries", "").split(",")
     plain = [re.sub(r"^https?://|/$", "", entry.strip()) for entry in listed if entry.strip()]
     accesses = [*registries, *(RegistryAccess(host, insecure=True) for host in plain)]
@@ -148,7 +151,10 @@ def _header(address: str, headers: Logins | None) -> Table:
 
 
 def logins(spec: ClusterSpec, registries: Sequence[RegistryAccess]) -> Logins:
-    """containerd looks a login up by the address that it dials, not by the image's name."""
+    """Return the login for each server's address.
+
+    containerd looks a login up by the address that it dials, not by the image's name.
+    """
     found: dict[str, tuple[str, str]] = {}
     for access in registries:
         if access.login:
@@ -165,7 +171,7 @@ def logins(spec: ClusterSpec, registries: Sequence[RegistryAccess]) -> Logins:
 def with_logins(
     spec: ClusterSpec, registries: Sequence[RegistryAccess], host: str
 ) -> tuple[str, str] | None:
-    """The folder and text of a hosts.toml through which `ctr` logs in for a registry's images.
+    """Return the folder and text of a hosts.toml through which `ctr` logs in to a registry.
 
     `ctr` does not read config.toml, and its own option would show the password in `ps`.
     """

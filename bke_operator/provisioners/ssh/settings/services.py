@@ -70,7 +70,7 @@ WantedBy=multi-user.target
 def files(
     plan: Plan, facts: SystemFacts, containerd_version: Version
 ) -> dict[str, tuple[str, str]]:
-    """The mode and the text of each file, by its path."""
+    """Return the mode and the text of each file, by its path."""
     configuration = _containerd(plan, containerd_version)
     direct = {"NO_PROXY": no_proxy(plan, facts)}
     proxied = proxies_of(plan)
@@ -123,7 +123,10 @@ def _containerd(plan: Plan, version: Version) -> dict[str, str]:
 
 
 def no_proxy(plan: Plan, facts: SystemFacts) -> str:
-    """Set with or without spec.proxy: the host may give all its services a proxy of its own."""
+    """Return the services' NO_PROXY.
+
+    It is set with or without spec.proxy: the host may give all its services a proxy of its own.
+    """
     network = plan.target.cluster_config.get("networking") or {}
     repo = plan.cluster.settings.image_repo
     entries = [
@@ -143,13 +146,16 @@ def no_proxy(plan: Plan, facts: SystemFacts) -> str:
 
 
 def environment_file(variables: dict[str, str]) -> str:
-    """For a unit's EnvironmentFile, where these four are special between double quotes."""
+    """Return the text of a unit's EnvironmentFile.
+
+    Four characters are special between double quotes there, and are escaped.
+    """
     escaped = {name: re.sub(r'["\\$`]', r"\\\g<0>", value) for name, value in variables.items()}
     return "".join(f'{name}="{value}"\n' for name, value in escaped.items() if value)
 
 
 def unit_string(value: str) -> str:
-    """One quoted word of a systemd unit, in which nothing is special."""
+    """Quote a value as one word of a systemd unit, in which nothing is special."""
     escaped = re.sub(r'[\0-\x1f\x7f"\\]', lambda char: f"\\x{ord(char[0]):02x}", value)
     return '"' + escaped.replace("%", "%%") + '"'
 

@@ -17,7 +17,10 @@ _LONGEST_SIGNAL = 64
 
 
 class Channel:
-    """Lines that start with a random mark are the scripts' own; the rest is output or noise."""
+    """An SSH channel to an `sh`.
+
+    Lines that start with a random mark are the scripts' own; the rest is output or noise.
+    """
 
     def __init__(self, process: SSHClientProcess[bytes], login: Login) -> None:
         self.process, self._login = process, login
@@ -33,7 +36,7 @@ class Channel:
         return cls(process, login)
 
     def close(self) -> None:
-        """Drop what is still unsent. A command that is running goes on."""
+        """Close the channel, and drop what is still unsent. A command that is running goes on."""
         self.process.channel.abort()
 
     def send(self, script: str, first_line: str = "") -> None:
@@ -44,7 +47,10 @@ class Channel:
             self.process.stdin.write(text.encode())
 
     async def next(self) -> tuple[str, str, str]:
-        """The text up to the next signal, and that signal's word and number (empty at the end)."""
+        """Read up to the next signal, and return the text and that signal's word and number.
+
+        The last two are empty at the end of the output.
+        """
         searched = 0
         while not (match := self._signal.search(self._unread, searched)):
             searched = max(len(self._unread) - _LONGEST_SIGNAL, 0)

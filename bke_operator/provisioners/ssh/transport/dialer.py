@@ -43,7 +43,7 @@ class Dialer:
     async def connect(
         self, hops: list[Login]
     ) -> AsyncIterator[tuple[SSHClientConnection, dict[str, str]]]:
-        """Gives the connection to the last hop, and the pins of all their keys."""
+        """Log in to each hop. Yield the connection to the last, and the pins of all their keys."""
         async with AsyncExitStack() as stack:
             connection, pins = None, dict[str, str]()
             for login in hops:
@@ -62,7 +62,10 @@ class Dialer:
             yield connection, pins
 
     async def knock(self, hops: list[Login]) -> bool:
-        """Whether the last hop takes or refuses a connection. Raises Failure for its bastion."""
+        """Tell whether the last hop takes or refuses a connection, rather than staying silent.
+
+        Raise Failure if its bastion does not let us in.
+        """
         *bastions, host = hops
         async with AsyncExitStack() as stack:
             via = (await stack.enter_async_context(self.connect(bastions)))[0] if bastions else None
@@ -75,9 +78,10 @@ class Dialer:
             return True
 
     async def _log_in_to_bastion(self, login: Login) -> SSHClientConnection:
-        """Try a wrong password once for all nodes, or a fleet would lock the account at once.
+        """Log in to a bastion, and try a wrong password only once for all nodes.
 
-        A node that has heard of the rejection and asks again has been told to retry.
+        Otherwise a fleet would lock the account at once. A node that has heard of the rejection and
+        asks again has been told to retry.
         """
         verdict = self._verdicts[names.digest(login.node.namespace, _account(login))]
         async with AsyncExitStack() as stack:
@@ -100,9 +104,10 @@ class Dialer:
     async def _log_in_once(
         self, login: Login, tunnel: SSHClientConnection | None
     ) -> SSHClientConnection:
-        """sshd takes seconds to reject a password, and any edit meanwhile restarts the attempt.
+        """Log in, unless an abandoned try of the same login turns out to have been rejected.
 
-        So a login that is given up goes on, and its answer is kept for the next one.
+        sshd takes seconds to reject a password, and any edit meanwhile restarts the attempt. So a
+        login that is given up goes on, and its answer is kept for the next one.
         """
         same = names.digest(login.node, _account(login))
         if earlier := self._abandoned.get(same):

@@ -47,7 +47,7 @@ class Login:
 
     @classmethod
     def hops(cls, plan: Plan) -> list[Self]:
-        """The bastion, if there is one, and then the host."""
+        """Return the logins on the way to a host: the bastion's, if there is one, and its own."""
         node, spec = plan.node, plan.node.spec
         ref = spec.credentials_secret_ref
         given = plan.secrets[ref.name] if ref else {"password": plan.password}
@@ -79,7 +79,10 @@ class Login:
 
 
 class _Client(asyncssh.SSHClient):
-    """Answers by position, never by a prompt's text, which may be in any language."""
+    """The client's side of a login.
+
+    It answers by position, never by a prompt's text, which may be in any language.
+    """
 
     def __init__(self, login: Login, sent: asyncio.Event) -> None:
         self._login, self._sent = login, sent
@@ -123,7 +126,10 @@ class _Client(asyncssh.SSHClient):
 async def log_in(
     login: Login, tunnel: SSHClientConnection | None, sent: asyncio.Event
 ) -> SSHClientConnection:
-    """`sent` is set once the password is on its way."""
+    """Connect to a host, check its key and log in.
+
+    `sent` is set once the password is on its way.
+    """
     keys = await asyncio.to_thread(_private_keys, login)
     # Ask for the pinned type first: a host that merely gained another type is still the same.
     types = sorted(algorithms.KEY_TYPES, key=lambda name: not login.host_key.startswith(name))
@@ -272,12 +278,18 @@ def _mismatch(login: Login, shown: SSHKey) -> Failure:
 
 
 def printable(text: str) -> str:
-    """What a host says may end up in a status, and from there on a terminal."""
+    """Drop the control characters from a text, but for tabs and line feeds.
+
+    What a host says may end up in a status, and from there on a terminal.
+    """
     return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", "", text)
 
 
 def _expected(given: str, pinned: str) -> str:
-    """A fingerprint does not tell the key's type. Once its key is pinned, no guessing is needed."""
+    """Return the host key or the fingerprint that the host has to show.
+
+    A fingerprint does not tell the key's type. Once its key is pinned, no guessing is needed.
+    """
     with suppress(ValueError):
         if pinned and asyncssh.import_public_key(pinned).get_fingerprint() == given:
             return pinned

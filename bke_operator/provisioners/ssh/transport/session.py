@@ -12,7 +12,7 @@ from bke_operator.provisioners.ssh.transport.shell import Result, Shell
 
 
 class Session:
-    """It holds one of the `slots` exactly while it is logged in."""
+    """A login to one host. It holds one of the `slots` exactly while it is logged in."""
 
     def __init__(self, hops: list[Login], dialer: Dialer, slots: asyncio.Semaphore) -> None:
         self._hops, self._dialer, self._slots = hops, dialer, slots
@@ -47,7 +47,10 @@ class Session:
         return await shell.start(script, seconds=seconds)
 
     def another(self) -> "Session":
-        """To the same host, for one who holds a slot already and must not wait for a second."""
+        """Make a second session to the same host, which takes none of the shared slots.
+
+        It is for one who holds a slot already and must not wait for a second.
+        """
         return Session(self._hops, self._dialer, asyncio.Semaphore())
 
     async def _logged_in(self) -> Shell:

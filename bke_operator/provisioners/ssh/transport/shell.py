@@ -146,7 +146,7 @@ class Shell:
 
     @asynccontextmanager
     async def _lanes(self, size: int) -> AsyncIterator[dict[str, Channel]]:
-        """Give as many lanes as help and as sshd allows, by their names for merge.sh."""
+        """Open as many lanes as help and as sshd allows. Yield them by their names for merge.sh."""
         lanes: dict[str, Channel] = {}
         opened: list[Channel] = []
 
@@ -234,5 +234,8 @@ class Shell:
 
 
 def _least_offset(reading: float, since: float) -> float:
-    """The host read its clock at some moment from `since` until now: being slow is not skew."""
+    """Return the least by which the host's clock can differ from ours.
+
+    The host read its clock at some moment from `since` until now: being slow is not skew.
+    """
     return reading - min(max(reading, since), time.time())

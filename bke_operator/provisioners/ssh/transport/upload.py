@@ -25,7 +25,7 @@ _reserved: list[int] = []
 
 @contextmanager
 def reserving_lanes(size: int, round_trip: float) -> Iterator[int]:
-    """Give the number of lanes that an upload should try to open."""
+    """Reserve the lanes that an upload should try to open, and yield their number."""
     useful = int(round_trip / _SECONDS_FOR_A_CHANNEL) - 1 if size >= SMALLEST_FOR_LANES else 0
     count = max(min(useful, MOST_LANES, LANES_IN_ALL - sum(_reserved)), 0)
     _reserved.append(count)
@@ -36,7 +36,7 @@ def reserving_lanes(size: int, round_trip: float) -> Iterator[int]:
 
 
 async def send(paths: Sequence[Path], channels: Sequence[Channel]) -> None:
-    """Deal the files' blocks out to the channels. Close them if that fails."""
+    """Send the files' blocks to the channels in turn. Close them if that fails."""
     turns = cycle(channel.process.stdin for channel in channels)
     with suppress(asyncssh.Error, OSError):
         async for block in _blocks(paths):

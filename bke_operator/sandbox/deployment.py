@@ -27,7 +27,7 @@ class Deployment:
 
     @property
     def webhook_port(self) -> int:
-        """Shared by the replicas, as a Service's port would be."""
+        """The webhooks' port. It is shared by the replicas, as a Service's port would be."""
         return self._settings.first_port + len(NAMES) * PORTS_EACH
 
     @property

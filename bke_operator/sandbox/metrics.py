@@ -36,7 +36,10 @@ def start(cluster: Cluster, cache: Cache, port: int) -> None:
 
 
 def _objects(address: str, port: int) -> list[Object]:
-    """An endpoint may not be on loopback, but a name may lead there."""
+    """Return the APIService, and the Service that leads to metrics-server.
+
+    An endpoint may not be on loopback, but a name may lead there.
+    """
     head: Object = {"apiVersion": "v1", "metadata": _NAME}
     ports = [{"port": port}]
     if address:

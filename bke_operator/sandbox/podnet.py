@@ -1,4 +1,4 @@
-"""Plays a CNI DaemonSet: writes a host's CNI configuration each time its Node registers.
+"""A stand-in for a CNI DaemonSet: it writes a host's CNI configuration when its Node registers.
 
 It runs as a process of its own, one for each cluster, with `KUBECONFIG` naming that cluster.
 """
@@ -22,7 +22,7 @@ HOST_NUMBERS = {hosts.address(number): number for number in hosts.NUMBERS}
 
 
 def host_number(node: dict[str, Any]) -> int | None:
-    """Which host a Node is. A fake Node may have a host's address, and is none."""
+    """Return the number of a Node's host. A fake Node may have a host's address, and has none."""
     if names.KWOK_NODE in node["metadata"].get("annotations", {}):
         return None
     addresses = (entry["address"] for entry in node.get("status", {}).get("addresses", ()))
@@ -41,7 +41,7 @@ def configure(host: hosts.Host) -> None:
 
 
 def watch_nodes() -> Iterator[dict[str, Any]]:
-    """Every Node, now and after each change, through any outage of the API server."""
+    """Yield every Node, now and after each change, through any outage of the API server."""
     argv = ["kubectl", "get", "--raw=/api/v1/nodes?watch=true"]
     while True:
         with subprocess.Popen(argv, stdout=subprocess.PIPE) as watch:

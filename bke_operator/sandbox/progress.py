@@ -5,7 +5,10 @@ from contextlib import contextmanager
 
 
 class Progress:
-    """Reports nothing. The command line overrides both methods to draw on the terminal."""
+    """A reporter of progress that shows nothing.
+
+    The command line overrides both methods to draw on the terminal.
+    """
 
     @contextmanager
     def step(self, title: str) -> Iterator[None]:

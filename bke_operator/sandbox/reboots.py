@@ -1,4 +1,4 @@
-"""Starts each container host again that has shut down to reboot. It is a process of its own."""
+"""A process of its own that starts each container host again that has shut down to reboot."""
 
 import sys
 import time

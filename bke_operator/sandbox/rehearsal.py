@@ -116,7 +116,10 @@ class _Rehearsal:
             raise Error(f"the copies of the Nodes were not Ready in {_SETUP_SECONDS} s") from None
 
     async def _copy_workloads(self) -> None:
-        """The scheduler rests meanwhile, so that each Pod can be put where the real one is."""
+        """Create the copies of the workloads, and wait until their Pods are Ready.
+
+        The scheduler rests meanwhile, so that each Pod can be put where the real one is.
+        """
         scene, scheduler = self._scene, self._sandbox.cluster().daemon("kube-scheduler")
         scheduler.stop(kill=True)
         for _, alike in groupby(scene.objects, lambda obj: obj["kind"]):

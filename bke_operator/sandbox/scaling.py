@@ -54,7 +54,7 @@ def worker(number: int, shape: Shape | None = None) -> dict[str, Any]:
 
 
 def probe() -> dict[str, Any]:
-    """A BKENode for dry runs, which any cluster admits and which collides with no other."""
+    """Make a BKENode for dry runs, which any cluster admits and which collides with no other."""
     node = worker(MAX_REPLICAS)
     node["metadata"]["namespace"] = names.SYSTEM_NAMESPACE  # exists before any BKECluster does
     node["spec"]["password"] = "never-sent"
@@ -62,7 +62,7 @@ def probe() -> dict[str, Any]:
 
 
 def plan(present: Iterable[str], replicas: int) -> tuple[list[int], list[int]]:
-    """The numbers to create and to delete. BKENodes with other names are left alone."""
+    """Return the numbers to create and to delete. BKENodes with other names are left alone."""
     if not 0 <= replicas <= MAX_REPLICAS:
         raise Error(f"cannot scale to {replicas}: choose from 0 to {MAX_REPLICAS}")
     numbers = {int(match[1]) for name in present if (match := NUMBERED.fullmatch(name))}

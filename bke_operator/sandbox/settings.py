@@ -103,7 +103,10 @@ class Layout:
 
     @property
     def identity(self) -> str:
-        """Marks the sandbox's processes and cgroups. It can be derived when all else is lost."""
+        """The mark of the sandbox's processes and cgroups.
+
+        It can be derived when all else is lost.
+        """
         return f"bke-sandbox-{hashlib.sha256(bytes(self.directory)).hexdigest()[:12]}"
 
     @property
@@ -130,7 +133,10 @@ class Layout:
 
 
 def checked_version(version: str) -> str:
-    """`1.37` stands for the one patch release that the sandbox has of it."""
+    """Return the sandbox's release for this version, or fail if it has none.
+
+    `1.37` stands for the one patch release that the sandbox has of it.
+    """
     version = version.removeprefix("v")
     for known in KUBERNETES_VERSIONS:
         if version in (known, known.rpartition(".")[0]):
@@ -140,7 +146,7 @@ def checked_version(version: str) -> str:
 
 
 def free_port_block() -> int:
-    """The first of `PORT_BLOCK` free loopback ports.
+    """Find the first of `PORT_BLOCK` free loopback ports.
 
     Blocks are aligned, so one port in use keeps other sandboxes off the whole block.
     """

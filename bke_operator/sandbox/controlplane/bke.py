@@ -37,7 +37,10 @@ def publish(
 
 
 def serve_files(network: Network, cache: Cache, settings: Settings) -> None:
-    """Add the current release. There is no kubeadm, and runc is in containerd's archive."""
+    """Serve the current release's files in BKE's layout.
+
+    There is no kubeadm, and runc is in containerd's archive.
+    """
     from bke_operator.sandbox.supply.bundling import CNI_PLUGINS
 
     root, version = network.layout.live / "http-repo", settings.kubernetes_version
@@ -59,7 +62,7 @@ def serve_files(network: Network, cache: Cache, settings: Settings) -> None:
 
 
 def cluster_spec(cache: Cache, settings: Settings) -> Object:
-    """What such a cluster's BKECluster has."""
+    """Return the spec of such a cluster's BKECluster."""
     cluster: Object = {"networking": {"podSubnet": POD_SUBNET, "serviceSubnet": SERVICE_SUBNET}}
     spec: Object = {"KubeletConfigRef": _KUBELET, "clusterConfig": {"cluster": cluster}}
     if settings.real_hosts:

@@ -127,7 +127,7 @@ class Cluster:
         self.kubectl(*args, "--validate=false", "--filename=-", stdin=manifests)
 
     def service_account_kubeconfig(self, namespace: str, name: str) -> Path:
-        """A kubeconfig with no more rights than the ServiceAccount has."""
+        """Write a kubeconfig with no more rights than the ServiceAccount has."""
         token = self.kubectl("create", "token", name, f"-n={namespace}", "--duration=8760h")
         path = self.folder / f"{name}.conf"
         self._write_kubeconfig(path, {"token": token.strip()}, self.first_master)
@@ -154,7 +154,10 @@ class Cluster:
             kubeadm.publish(self.network, self.kubeconfig, self.first_master, self.settings)
 
     def _show_scheduler(self) -> None:
-        """kubeadm's has a Pod, and `explain-resize` reads its gates there. This one never runs."""
+        """Create a Pod that shows the scheduler's flags, and never runs.
+
+        kubeadm's scheduler has a Pod, and `explain-resize` reads its gates there.
+        """
         name = "kube-scheduler"
         container = {"name": name, "image": name, "command": [name, *self._flags.scheduler()]}
         pod = {

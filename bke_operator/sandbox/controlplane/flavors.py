@@ -25,7 +25,10 @@ def cluster_configuration(settings: Settings) -> Object:
 
 
 def kubelet_configuration(settings: Settings) -> Object:
-    """Both tools give Pods the address of node-local DNS."""
+    """Return what Kubespray and KubeKey add to the kubelet's configuration.
+
+    Both tools give Pods the address of node-local DNS.
+    """
     return {"clusterDNS": ["169.254.25.10"]} if settings.has_kube_proxy else {}
 
 

@@ -45,7 +45,7 @@ class Pair:
         return cls(draft.sign(key, hashes.SHA256()), key)
 
     def issue(self, name: str, group: str | None = None, hosts: Sequence[str] = ()) -> "Pair":
-        """A server's pair if there are `hosts`, else a client's."""
+        """Issue a server's pair if there are `hosts`, else a client's."""
         key = new_key()
         purpose = ExtendedKeyUsageOID.SERVER_AUTH if hosts else ExtendedKeyUsageOID.CLIENT_AUTH
         issuer = x509.AuthorityKeyIdentifier.from_issuer_public_key(self.key.public_key())
@@ -68,7 +68,7 @@ class Pair:
         write_private(stem.with_suffix(".key"), key_pem(self.key))
 
     def credentials(self) -> dict[str, str]:
-        """The pair as a kubeconfig's user."""
+        """Return the pair as a kubeconfig's user."""
         return {
             "client-certificate-data": _base64(self.certificate_pem),
             "client-key-data": _base64(key_pem(self.key)),

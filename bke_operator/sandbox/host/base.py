@@ -52,7 +52,7 @@ class Host(ABC):
 
     @property
     def mac(self) -> str:
-        """Fixed, so that no ARP entry goes stale."""
+        """Its MAC address. That is fixed, so that no ARP entry goes stale."""
         return f"02:00:c0:a8:c8:{100 + self.number:02x}"
 
     @property
@@ -103,7 +103,7 @@ class Host(ABC):
         wait_for(self._has_booted, f"{self.name} to boot", self.boot_seconds)
 
     def enter(self, argv: Argv, *, terminal: bool = False) -> list[str]:
-        """`argv`, made to run as root on the host, whatever has become of its sshd."""
+        """Return `argv`, made to run as root on the host, whatever has become of its sshd."""
         if not self.init:
             state = "is powered off" if self.installed else "does not exist"
             raise Error(f"{self.name} {state}: run `bke-operator sandbox restart {self.name}`")
@@ -134,7 +134,7 @@ class Host(ABC):
 
 
 def key_pair(path: str) -> Files:
-    """A new SSH key, as `ssh-keygen -f PATH` writes it."""
+    """Make the files of a new SSH key, as `ssh-keygen -f PATH` writes it."""
     key = ed25519.Ed25519PrivateKey.generate()
     private = key.private_bytes(
         serialization.Encoding.PEM,

@@ -103,13 +103,16 @@ class ContainerHost(Host):
         init.record(self.folder / "init.pid")
 
     def _enter(self, argv: list[str], terminal: bool) -> list[str]:
-        """Under the same limits as the host's own processes."""
+        """Return `argv`, made to run in the container under the same limits as its processes."""
         runc = [str(self.folder / "runtime"), f"--root={self.folder / 'runc'}"]
         options = ["--cwd=/root", *(["--tty", "--env=TERM=xterm"] if terminal else [])]
         return [*runc, "exec", *options, "host", *argv]
 
 
 def _kernel_configuration() -> Files:
-    """kubeadm insists on reading it, and Debian's kernels have no /proc/config.gz."""
+    """Return this kernel's configuration as a file for the host, if it is in /boot.
+
+    kubeadm insists on reading it, and Debian's kernels have no /proc/config.gz.
+    """
     path = Path("/boot", f"config-{platform.release()}")
     return {str(path.relative_to("/")): (path.read_text(), 0o644)} if path.exists() else {}

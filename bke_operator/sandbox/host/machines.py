@@ -44,7 +44,7 @@ KVM = Board("-accel kvm -cpu host -smp 2 -m 2048")
 
 
 def check_tools(*, kvm: bool) -> None:
-    """Before the minutes that a disk image takes."""
+    """Fail if a tool for virtual hosts is missing, before the minutes that a disk image takes."""
     EMULATED.qemu(), _ssh(), tool("debugfs", "e2fsprogs")
     if kvm and not os.access("/dev/kvm", os.R_OK | os.W_OK):
         raise Error("this machine has no usable /dev/kvm: leave out --kvm to emulate the hosts")
@@ -107,7 +107,10 @@ class VirtualHost(Host):
         self.network.start(self._emulator, argv)
 
     def _enter(self, argv: list[str], terminal: bool) -> list[str]:
-        """Nothing else can have the host's address in this network, so its key goes unchecked."""
+        """Return `argv`, made to run on the virtual machine over SSH to its console port.
+
+        Nothing else can have the host's address in this network, so its key goes unchecked.
+        """
         options = (
             *("BatchMode=yes", "IdentitiesOnly=yes", "LogLevel=ERROR", "ConnectTimeout=120"),
             *("StrictHostKeyChecking=no", f"UserKnownHostsFile={os.devnull}"),

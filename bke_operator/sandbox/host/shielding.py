@@ -21,7 +21,7 @@ PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def container(hostname: str, cgroup: str, var: Path, init: list[str]) -> dict[str, Any]:
-    """A host's OCI runtime configuration."""
+    """Return a host's OCI runtime configuration."""
     return {
         "ociVersion": "1.0.2",
         "hostname": hostname,

@@ -11,7 +11,7 @@ ROOT = Path("/sys/fs/cgroup")
 
 
 def find(identity: str, root: Path = ROOT) -> list[Path]:
-    """A sandbox's top cgroup in each hierarchy.
+    """Find a sandbox's top cgroup in each hierarchy.
 
     runc puts it near the cgroup of whoever booted a host, which differs from shell to shell.
     """

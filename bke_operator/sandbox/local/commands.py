@@ -21,7 +21,7 @@ def find_tool(name: str) -> str | None:
 
 
 def tool(name: str, package: str) -> str:
-    """The path of a system program that the sandbox cannot do without."""
+    """Return the path of a system program that the sandbox cannot do without."""
     if path := find_tool(name):
         return path
     raise Error(f"the sandbox needs {name}: run `apt-get install {package}`, or `make setup`")

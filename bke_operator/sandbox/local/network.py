@@ -24,7 +24,10 @@ CLONE_NEWNET = 0x40000000
 
 @dataclass(frozen=True)
 class Network:
-    """Runs commands and opens connections inside a sandbox, from a process that stays outside."""
+    """A sandbox's network.
+
+    It runs commands and opens connections inside, from a process that stays outside.
+    """
 
     layout: Layout
     private: bool
@@ -64,14 +67,14 @@ class Network:
         self.run(["tee", "/proc/sys/net/ipv4/icmp_ratelimit"], stdin="0")
 
     def enter(self, argv: Argv) -> list[str]:
-        """`argv`, made to run inside. It keeps its process id, signals and exit code."""
+        """Return `argv`, made to run inside. It keeps its process id, signals and exit code."""
         if not self.private:
             return list(map(str, argv))
         nsenter = tool("nsenter", "util-linux")
         return [nsenter, f"--net={self._namespace()}", "--", *map(str, argv)]
 
     def environment(self, kubeconfig: Path | None = None) -> dict[str, str]:
-        """The caller's environment, made to lead to this sandbox and to no other cluster."""
+        """Return the caller's environment, made to lead to this sandbox and to no other cluster."""
         inherited = {
             name: value
             for name, value in os.environ.items()
@@ -94,7 +97,7 @@ class Network:
         daemon.start(self.enter(argv), self.environment(kubeconfig))
 
     def new_socket(self) -> socket.socket:
-        """A TCP socket that connects from inside, or listens there."""
+        """Make a TCP socket that connects from inside, or listens there."""
         if not self.private:
             return socket.socket()
 
@@ -110,7 +113,7 @@ class Network:
             return thread.submit(from_inside).result()
 
     def connect(self, host: str, port: int, timeout: float = 10) -> socket.socket:
-        """A TCP connection made from inside."""
+        """Open a TCP connection from inside."""
         connection = self.new_socket()
         try:
             connection.settimeout(timeout)
@@ -128,7 +131,10 @@ class Network:
         return True
 
     def get(self, host: str, port: int, path: str, tls: ssl.SSLContext | None = None) -> str | None:
-        """The body of an HTTP answer with status 200; None for any other outcome."""
+        """Send an HTTP GET from inside.
+
+        Return the body if the status is 200, and otherwise None.
+        """
         client = http.client.HTTPConnection(host, port)
         try:
             client.sock = self.connect(host, port)

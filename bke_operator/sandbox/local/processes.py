@@ -35,7 +35,7 @@ class Process:
 
     @classmethod
     def recorded(cls, path: Path) -> "Process | None":
-        """The process that was saved in `path`, if it is still running."""
+        """Return the process that was saved in `path`, if it is still running."""
         try:
             process = cls(*map(int, path.read_text().split()))
         except (FileNotFoundError, TypeError):
@@ -121,7 +121,7 @@ class Daemon:
 
 
 def members(identity: str, network: Process | None) -> list[Process]:
-    """Every process that carries a sandbox's mark or is in its network, but for the caller.
+    """List every process that carries a sandbox's mark or is in its network, but for the caller.
 
     Records of process ids would miss children, and whatever was started just before a crash.
     """
@@ -138,7 +138,7 @@ def members(identity: str, network: Process | None) -> list[Process]:
 
 
 def _stat(pid: int) -> list[str]:
-    """The fields of `/proc/PID/stat` that follow the command's name."""
+    """Return the fields of `/proc/PID/stat` that follow the command's name."""
     try:
         return Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].decode().split()
     except OSError:

@@ -55,7 +55,7 @@ def add_program(bundle: Path, reference: str, program: Path) -> None:
 
 
 def pause_image(cache: Cache, version: str) -> str:
-    """The name under which this release's kubeadm expects it."""
+    """Return the name under which this release's kubeadm expects the pause image."""
     kubeadm = programs.kubernetes(cache, version) / "kubeadm"
     listing = run([kubeadm, "config", "images", "list", "--kubernetes-version", version])
     return next(image for image in listing.split() if "/pause:" in image)
@@ -65,10 +65,10 @@ def pause_image(cache: Cache, version: str) -> str:
 def _adding(
     bundle: Path, component: Component, version: str, name: str | None = None
 ) -> Iterator[Path]:
-    """A path to write a file to, which then goes into the bundle.
+    """Yield a path to write a file to, which then goes into the bundle.
 
-    `add_file` links where it can. Linked to the cache, a file that a test corrupts on purpose
-    would be corrupt for every later sandbox.
+    `add_file` links where it can. Linked to the cache, a file that a test corrupts on purpose would
+    be corrupt for every later sandbox.
     """
     with tempfile.TemporaryDirectory(dir=bundle.parent) as scratch:
         path = Path(scratch, component)

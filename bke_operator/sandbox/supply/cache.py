@@ -17,7 +17,7 @@ def user_folder() -> Path:
 
 
 def fingerprint(*inputs: str | Path) -> str:
-    """A short name for texts and files' contents, so that changing one makes a new entry."""
+    """Make a short name for texts and files' contents, so that changing one makes a new entry."""
     digest = hashlib.sha256()
     for item in inputs:
         digest.update(item.read_bytes() if isinstance(item, Path) else item.encode())
@@ -49,7 +49,7 @@ class Cache:
         return cls(user_folder().absolute() / "downloads", progress)
 
     def entry(self, name: str, title: str, build: Callable[[Path], None]) -> Path:
-        """The folder `name`, which `build` fills if nobody has yet.
+        """Return the folder `name`, which `build` fills if nobody has yet.
 
         A folder gets its name only when it is complete, so an interrupted build is never used.
         """

@@ -10,7 +10,7 @@ CHANNEL = "conda-forge"
 
 
 def environment(cache: Cache, name: str, title: str, *specs: str) -> Path:
-    """A prefix that holds the packages `specs` and their libraries."""
+    """Return a prefix that holds the packages `specs` and their libraries."""
     return cache.entry(name, title, lambda prefix: asyncio.run(_install(cache, prefix, specs)))
 
 

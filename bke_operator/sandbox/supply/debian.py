@@ -33,12 +33,12 @@ class Package:
 
 
 def available() -> bool:
-    """Whether this machine can fetch and verify Debian's packages."""
+    """Tell whether this machine can fetch and verify Debian's packages."""
     return KEYRING.exists() and all(map(find_tool, ("apt-get", "dpkg-deb", "debootstrap")))
 
 
 def mirror() -> str:
-    """The mirror that the user chose, or else the one that debootstrap would use."""
+    """Return the mirror that the user chose, or else the one that debootstrap would use."""
     if not KEYRING.exists():
         raise Error("Debian's keys are missing: run `apt-get install debian-archive-keyring`")
     if chosen := os.environ.get(MIRROR_VARIABLE):
@@ -67,7 +67,7 @@ def package(cache: Cache, name: str, suite: str) -> Package:
 
 
 def additions(cache: Cache, system: Path, suite: str, names: Sequence[str]) -> Path:
-    """A tar file that adds these packages, and all that they need, to a system of this suite."""
+    """Return a tar file that adds these packages, with all they need, to a system of this suite."""
 
     def build(target: Path) -> None:
         with tempfile.TemporaryDirectory() as folder:
@@ -103,7 +103,7 @@ def _private_apt(state: Path, suite: str) -> list[str]:
 
 
 def bootstrap(cache: Cache, suite: str, packages: Sequence[str]) -> Path:
-    """A root file system with these packages."""
+    """Return a root file system with these packages."""
 
     def build(target: Path) -> None:
         argv = [

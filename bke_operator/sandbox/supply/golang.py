@@ -46,7 +46,10 @@ class Module:
                 _go("build", *options, output, source, cwd=scratch, GOARCH=self.arch)
 
     def _staged(self) -> list[str]:
-        """Kubernetes takes its libraries from its own tree. Each is published as v0.MINOR.PATCH."""
+        """Return the flags that replace Kubernetes' own libraries with their published versions.
+
+        Kubernetes takes its libraries from its own tree. Each is published as v0.MINOR.PATCH.
+        """
         module = json.loads(_go("mod", "edit", "-json", self.source() / "go.mod"))
         staged = (
             each["Old"]["Path"]

@@ -32,7 +32,7 @@ def check_platform() -> None:
 
 
 def kubernetes(cache: Cache, version: str) -> Path:
-    """The folder with one release's control plane, kubelet, kubeadm and kubectl."""
+    """Return the folder with one release's control plane, kubelet, kubeadm and kubectl."""
     if Version.parse(version) >= CURRENT:
         return _upstream(cache, "kubernetes", f"v{version}").folder
     specs = (f"kubernetes-{part}=={version}" for part in ("server", "node", "client"))
@@ -48,14 +48,20 @@ def containerd(cache: Cache, kubernetes_version: str) -> Release:
 
 
 def etcd(cache: Cache) -> Path:
-    """Debian's etcd where it can be had, since the watch cache needs 3.5.13 to serve reads."""
+    """Return the path of etcd.
+
+    It is Debian's where that can be had, since the watch cache needs 3.5.13 to serve reads.
+    """
     if debian.available():
         return debian.package(cache, "etcd-server", debian.STABLE).root / "usr/bin/etcd"
     return conda.environment(cache, "etcd", "Downloading etcd", "etcd>=3.4.16") / "bin/etcd"
 
 
 def runc(cache: Cache, *, virtual: bool = False) -> Release:
-    """conda-forge's is newer, and needs Debian 13's libseccomp. The other also boots containers."""
+    """Return conda-forge's runc for virtual hosts, and otherwise Debian's.
+
+    conda-forge's is newer, and needs Debian 13's libseccomp. Debian's also boots the containers.
+    """
     if virtual:
         return _conda(cache, "runc", "bin")
     package = debian.package(cache, "runc", debian.OLD_STABLE)
@@ -63,7 +69,7 @@ def runc(cache: Cache, *, virtual: bool = False) -> Release:
 
 
 def metrics_server(cache: Cache) -> Path:
-    """From its Go module, which needs Go."""
+    """Return the path of metrics-server, which is built from its Go module. That needs Go."""
 
     def build(target: Path) -> None:
         from bke_operator.sandbox.supply.golang import Module

@@ -100,7 +100,7 @@ def _wanted(version: str, arch: str = "amd64") -> Wanted:
 
 @contextmanager
 def _downloaded(remote: sources.Remote, beside: Path, progress: Progress) -> Iterator[Path]:
-    """Verified as the operator verifies what it gives to hosts."""
+    """Download a file, and verify it as the operator verifies what it gives to hosts."""
     progress.detail(remote.name)
     with tempfile.TemporaryDirectory(dir=beside) as scratch:
         yield asyncio.run(Downloads(Path(scratch), Limits()).obtain(remote)).path

@@ -9,14 +9,17 @@ SHARED_RANGE = "100.64.0.0/10"
 
 
 class Addresses:
-    """Goes round each range, so an address is not offered again while its Pod is being written."""
+    """The source of Pod IPs.
+
+    It goes round each range, so an address is not offered again while its Pod is being written.
+    """
 
     def __init__(self, taken: Callable[[str], object]) -> None:
         self._taken = taken
         self._last: dict[str, int] = {}
 
     def take(self, pod_cidr: str) -> str:
-        """From the Node's own range. If it has none, or that is full, from the shared one."""
+        """Take a free IP from the Node's own range, or else from the shared one."""
         for cidr in filter(None, (pod_cidr, SHARED_RANGE)):
             network = ip_network(cidr, strict=False)
             usable = network.num_addresses - 3  # less the network's, the gateway's and broadcast

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 async def record(
     client: Client, resource: Resource, obj: Object, reason: str, message: str, *, warn: bool
 ) -> None:
-    """An event is a courtesy: one that cannot be written is logged and dropped."""
+    """Record an event. It is a courtesy: one that cannot be written is logged and dropped."""
     metadata, now = obj["metadata"], timestamp(datetime.now(UTC))
     subject = {part: metadata[part] for part in ("namespace", "name", "uid") if part in metadata}
     event = {

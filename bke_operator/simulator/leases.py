@@ -23,7 +23,7 @@ BEATS = 50  # in a quarter of a Lease's duration, which is the longest time betw
 
 @dataclass(frozen=True, slots=True)
 class Lease:
-    """A mere renewal leaves it equal, and so wakes no listener."""
+    """What is kept of a Node's Lease. A mere renewal leaves it equal, and so wakes no listener."""
 
     holder: str
     node_uid: str
@@ -46,7 +46,7 @@ class Lease:
 
 
 def seconds_to_wait(lease: Lease | None, node_uid: str, seconds: int, now: float) -> float:
-    """How long until we should write the Lease. Zero or less means now."""
+    """Return the seconds until we should write the Lease. Zero or less means now."""
     if lease is None or not lease.holder:
         return 0
     if lease.holder != HOLDER:
@@ -68,7 +68,10 @@ class Leases:
         nodes.listeners.append(lambda key, *_: self.queue.add(key))
 
     def served(self, name: str) -> Object | None:
-        """The Node, if it is fake and its Lease is ours. No other, nor its Pods, is touched."""
+        """Return the Node, if it is fake and its Lease is ours.
+
+        No other, nor its Pods, is touched.
+        """
         lease = self.cache.get(Key(NAMESPACE, name))
         return self._nodes.get(Key("", name)) if lease and lease.holder == HOLDER else None
 

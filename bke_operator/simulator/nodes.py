@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def fake_node(node: Object) -> Object | None:
-    """What is cached of a Node. Of a real one, that is nothing."""
+    """Return what is cached of a Node. Of a real one, that is nothing."""
     if not is_fake(node):
         return None
     kept = ("name", "uid", "creationTimestamp", "labels", "annotations")
@@ -73,7 +73,10 @@ class Nodes:
         return cue.wait
 
     async def _report(self, key: Key, metadata: Object, patch: Object) -> None:
-        """Fenced by UID alone: several controllers write to a new Node, and all would conflict."""
+        """Patch a Node's status.
+
+        Only its UID has to match: several controllers write to a new Node, and all would conflict.
+        """
         if "conditions" in patch:  # these merge by type, so a field that is gone must be named
             patch["conditions"] = [
                 {"reason": "", "message": ""} | entry for entry in patch["conditions"]

@@ -28,7 +28,10 @@ class Situation:
 
 
 def next_phase(pod: Object, overlay: Object, *, stage_waits: bool) -> str:
-    """A Pod runs at once. A Job's then succeeds, unless a Stage has yet to have its say."""
+    """Return the phase that a Pod is to have.
+
+    A Pod runs at once. A Job's then succeeds, unless a Stage has yet to have its say.
+    """
     if "phase" in overlay:
         return str(overlay["phase"])
     of_job = any(owner["kind"] == "Job" for owner in pod["metadata"].get("ownerReferences", ()))

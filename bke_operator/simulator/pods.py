@@ -28,7 +28,7 @@ _CONTAINER = ("name", "image", "resources", "resizePolicy", "restartPolicy")
 
 
 def slim_pod(pod: Object) -> Object:
-    """What is cached of a Pod."""
+    """Return what is cached of a Pod."""
     spec = {name: pod["spec"][name] for name in _SPEC if name in pod["spec"]}
     for part in ("initContainers", "containers"):
         listed = pod["spec"].get(part, ())
@@ -121,7 +121,10 @@ class Pods:
         return True
 
     async def _announce(self, pod: Object, refusal: Refusal | None) -> None:
-        """`pod` is as it was before the verdict. A refusal that only stands is not news."""
+        """Record the events of a resize.
+
+        `pod` is as it was before the verdict. A refusal that only stands is not news.
+        """
         if refusal is None:
             wanted = pod_resources.desired(pod)
             size = ", ".join(f"{name} {wanted.text(name)}" for name in wanted.above(Amounts()))
@@ -137,7 +140,10 @@ class Pods:
             await events.record(self._client, PODS, pod, reason, refusal.message, warn=True)
 
     def _pod_changed(self, key: Key, old: Object | None, new: Object | None) -> None:
-        """Any change to a Pod may have freed the room that a neighbour waits for."""
+        """Queue a Pod, and those that are being resized on its Node.
+
+        Any change to a Pod may have freed the room that a neighbour waits for.
+        """
         self.queue.add(key)
         for pod in filter(None, (old, new)):
             self._add(*self._resizing_on[_node_of(pod)])

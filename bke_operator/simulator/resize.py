@@ -29,7 +29,7 @@ def wants_resize(pod: Object) -> bool:
 
 
 def resized(pod: Object, container: Object) -> list[str]:
-    """The resources in which a container's spec has moved away from what it runs with."""
+    """Name the resources in which a container's spec has moved away from what it runs with."""
     actual = pod_resources.container_status(pod, container["name"]).get("resources")
     return [] if actual is None else pod_resources.differing(container.get("resources", {}), actual)
 
@@ -53,7 +53,10 @@ def _grows(pod: Object) -> bool:
 
 
 def _turn(pod: Object) -> tuple[object, ...]:
-    """No increase, then higher priority, then Guaranteed, then the longest wait."""
+    """Return the key by which pending resizes are sorted.
+
+    Those with no increase come first, then higher priority, then Guaranteed, then the longest wait.
+    """
     waiting_since = condition_of(pod["status"], RESIZE_PENDING).get("lastTransitionTime")
     return (
         _grows(pod),
@@ -66,7 +69,11 @@ def _turn(pod: Object) -> tuple[object, ...]:
 
 
 def _refusal(wanted: Amounts, used: Amounts, allocatable: Amounts) -> Refusal | None:
-    """In the kubelet's words, which people search for. It names memory first, then CPU first."""
+    """Say why a resize does not fit, or return None.
+
+    These are the kubelet's words, which people search for. It names memory first if the Node is too
+    small, and CPU first if it is too full.
+    """
 
     def figures(name: str, **amounts: Amounts) -> str:
         return ", ".join([name, *(f"{k}: {getattr(v, name)}" for k, v in amounts.items())])

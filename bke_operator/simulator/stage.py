@@ -75,7 +75,7 @@ def read(obj: Object) -> Stage:
 
 
 def choose(stages: Iterable[Stage], kind: str, metadata: Object) -> Stage | None:
-    """One of the Stages that select the object, drawn by weight: the same one at every call."""
+    """Draw by weight one of the Stages that select the object: the same one at every call."""
     selecting = sorted((s for s in stages if s.selects(kind, metadata)), key=lambda s: s.uid)
     if not selecting:
         return None

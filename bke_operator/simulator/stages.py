@@ -37,7 +37,10 @@ class Stages(Played[Stage]):
         self._due: dict[Key, tuple[str, Stage, float]] = {}  # only Pods' keys have a namespace
 
     def cue(self, resource: Resource, obj: Object) -> Cue:
-        """A delay counts from the first call at which its Stage selects the object."""
+        """Return the Stage that selects an object, and what is left of its delay.
+
+        A delay counts from the first call at which its Stage selects the object.
+        """
         key, uid, now = key_of(obj), obj["metadata"]["uid"], time.monotonic()
         stage = choose(self.in_order(), resource.kind, obj["metadata"])
         if stage is None:

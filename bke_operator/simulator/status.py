@@ -14,7 +14,10 @@ def is_true(status: Object, kind: str) -> bool:
 
 
 def merged(base: Object, overlay: Object) -> Object:
-    """As a strategic merge patch would: conditions and addresses go by type, and None removes."""
+    """Merge as a strategic merge patch would: conditions and addresses go by type.
+
+    A value of None removes its key.
+    """
     result = dict(base)
     for name, value in overlay.items():
         if value is None:
@@ -55,7 +58,10 @@ def dated(status: Object, before: Object, now: datetime) -> Object:
 
 
 def changes(old: Object, new: Object) -> Object:
-    """The merge patch from one to the other. It is empty if the API server would see no change."""
+    """Return the merge patch from one to the other.
+
+    It is empty if the API server would see no change.
+    """
     patch: Object = {name: None for name in old if name not in new and _plain(old[name])}
     for name, value in new.items():
         if value == old.get(name) or _plain(value) == _plain(old.get(name)):
@@ -66,7 +72,7 @@ def changes(old: Object, new: Object) -> Object:
 
 
 def _plain(value: Any) -> Any:
-    """Without the empty values, which the API server adds and drops as it likes."""
+    """Return a value without its empty parts, which the API server adds and drops as it likes."""
     if isinstance(value, dict):
         return {name: kept for name, inner in value.items() if (kept := _plain(inner))} or None
     if isinstance(value, list):

@@ -41,7 +41,10 @@ class Played(Generic[T]):
         return self._played.get(key)
 
     def in_order(self) -> tuple[T, ...]:
-        """Of their names. It is asked for each Pod, and for each container of a scrape."""
+        """Return the objects that are played, in the order of their names.
+
+        The result is kept, since it is asked for each Pod, and for each container of a scrape.
+        """
         if self._ordered is None:
             self._ordered = tuple(self._played[key] for key in sorted(self._played))
         return self._ordered

@@ -29,7 +29,7 @@ class Check:
 
 
 def versions(facts: Facts) -> Check:
-    """Whether every part that is involved can resize in place."""
+    """Check whether every part that is involved can resize in place."""
     kubelet = facts.node["status"].get("nodeInfo", {}).get("kubeletVersion") if facts.node else None
     found = {
         "API server": facts.server_version,
@@ -52,7 +52,7 @@ def versions(facts: Facts) -> Check:
 
 
 def preemption(facts: Facts) -> Check:
-    """Whether the scheduler would evict Pods to make room for this one."""
+    """Check whether the scheduler would evict Pods to make room for this one."""
 
     def check(result: Result, *details: str) -> Check:
         return Check("preemption", result, list(details))
@@ -98,7 +98,7 @@ class Room:
 
 
 def room(facts: Facts) -> Check:
-    """Whether the Node can give the Pod what its spec requests."""
+    """Check whether the Node can give the Pod what its spec requests."""
     if (found := Room.of(facts)) is None:
         bound = facts.pod["spec"].get("nodeName")
         cause = f"cannot read Node {bound} and all of its Pods" if bound else "the Pod has no Node"
@@ -114,7 +114,7 @@ def room(facts: Facts) -> Check:
 
 
 def applied(facts: Facts) -> Check:
-    """Whether the Pod and its containers run with what the spec asks for."""
+    """Check whether the Pod and its containers run with what the spec asks for."""
     pod = facts.pod
     lasting = pod_resources.lasting_containers(pod)
     preparing = (

@@ -152,7 +152,10 @@ def _on_deferral(facts: Facts, holders: list[Holder]) -> list[str]:
 
 
 def _holders(facts: Facts) -> list[Holder]:
-    """The lowest priority first, as preemption would take them."""
+    """List the Pods of lower priority that hold some of what is missing.
+
+    The lowest priority comes first, as preemption would take them.
+    """
     room = Room.of(facts)
     short = set(room.missing.above(Amounts())) if room else set()
     lower = [

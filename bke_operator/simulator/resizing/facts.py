@@ -20,7 +20,10 @@ PREEMPTION_GATE = "InPlacePodVerticalScalingSchedulerPreemption"
 
 @dataclass(frozen=True)
 class Facts:
-    """None stands for what is absent, or what the user may not read."""
+    """What is known of a Pod's resize.
+
+    None stands for what is absent, or what the user may not read.
+    """
 
     pod: Object
     server_version: str
@@ -59,7 +62,10 @@ def feature_gates(metrics: str) -> dict[str, bool]:
 
 
 def scheduler_preempts(schedulers: list[Object]) -> bool | None:
-    """From the flags of kubeadm's static Pods. Any of them may be the leader, so all must agree."""
+    """Tell whether the scheduler preempts for a resize, by the flags of kubeadm's static Pods.
+
+    Any of them may be the leader, so all must agree. Return None if there is no such Pod.
+    """
     if not schedulers:
         return None
     containers = (pod["spec"]["containers"][0] for pod in schedulers)

@@ -37,7 +37,7 @@ class Usages:
         return all(not allowed or value in allowed for allowed, value in limits)
 
     def of(self, container: str) -> Amounts | None:
-        """The entry that names it, or else the first that names none."""
+        """Return the entry that names this container, or else the first that names none."""
         named = (amounts for containers, amounts in self.entries if container in containers)
         rest = (amounts for containers, amounts in self.entries if not containers)
         return next(named, next(rest, None))
@@ -79,7 +79,10 @@ class Metric:
         return cls(obj["metadata"]["name"], pattern, series)
 
     def node_in(self, path: str) -> str:
-        """Empty if the path is not its own. One without a placeholder is the Node's of its name."""
+        """Return the name of the Node that a path asks for, or nothing if it is another's path.
+
+        A Metric whose path has no placeholder is for the Node of its own name.
+        """
         match = self.path.fullmatch(path)
         return "" if not match else match[1] if self.path.groups else self.name
 

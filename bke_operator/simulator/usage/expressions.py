@@ -19,7 +19,7 @@ _Function = tuple[cel.Type, Callable[..., Any], list[list[cel.Type]]]  # its res
 
 
 class Readings(Protocol):
-    """Of the Node that is being scraped."""
+    """The readings of the Node that is being scraped."""
 
     def usage(self, obj: Object, resource: str, container: str = "") -> float: ...
 
@@ -62,12 +62,15 @@ class Expression:
 
 
 def scope_of(**variables: Object) -> cel.Activation:
-    """`node`, and perhaps `pod` and `container`."""
+    """Bind an expression's variables: `node`, and perhaps `pod` and `container`."""
     return _ENVIRONMENTS[True].Activation(variables)
 
 
 def view(obj: Object) -> Object:
-    """An object or container as Go's types show it: quantities as such, and no absent map."""
+    """Return an object or container as Go's types show it.
+
+    Quantities are numbers, and no map is absent.
+    """
     seen = dict(obj)
     if "metadata" in obj:
         seen["metadata"] = {"labels": {}, "annotations": {}} | obj["metadata"]
@@ -98,7 +101,10 @@ def _unix(moment: str | datetime) -> float:
 
 
 def _environment(may_ask_usage: bool) -> cel.Env:
-    """A usage that asked for a usage would never end."""
+    """Make the CEL environment, with the functions for usage only if they may be called.
+
+    A usage that asked for a usage would never end.
+    """
     obj, text, number = (
         cel.Type.Map(cel.Type.STRING, cel.Type.DYN),
         cel.Type.STRING,

@@ -34,7 +34,10 @@ class Scrape:
     problems: dict[str, Object] = field(default_factory=dict)  # each with the Pod or Node
 
     def text(self, metric: Metric) -> bytes:
-        """In Prometheus' format. A series that has no value is left out, and is a problem."""
+        """Return a Metric's series in Prometheus' format.
+
+        A series that has no value is left out, and is a problem.
+        """
         expressions.readings.set(self)
         self._families = [self._family(metric, series) for series in metric.series]
         present = {*self._pods, self._node_uid}
@@ -49,7 +52,10 @@ class Scrape:
         return sum(self._used(uid, resource, name) for uid, name in self._parts(obj, container))
 
     def cumulative(self, obj: Object, resource: str, container: str = "") -> float:
-        """At first, as if it had always used this much: metrics-server would drop a zero."""
+        """Return how much of a resource an object has used in all.
+
+        At first, that is as if it had always used this much: metrics-server would drop a zero.
+        """
         if (uid := obj["metadata"]["uid"]) != self._node_uid and not container:
             return sum(self.cumulative(obj, resource, name) for _, name in self._parts(obj, ""))
         key = uid, resource, container
@@ -79,7 +85,7 @@ class Scrape:
         return found
 
     def _parts(self, obj: Object, container: str) -> Iterator[tuple[str, str]]:
-        """The UID and name of each container that counts for a Node, a Pod or a container."""
+        """Yield the UID and name of each container that counts for a Node, a Pod or a container."""
         uid = obj["metadata"]["uid"]
         for each in self._pods if uid == self._node_uid else [uid]:
             names = self._pods[each].containers
@@ -121,7 +127,10 @@ class Scrape:
 
 
 def _samples(series: Series, scope: cel.Activation) -> Iterator[tuple[str, dict[str, str], float]]:
-    """A histogram's bucket says how many observations had its bound as their value."""
+    """Yield the samples of a series.
+
+    A histogram's bucket says how many observations had its bound as their value.
+    """
     if series.value:
         yield "", {}, series.value.number(scope)
         return

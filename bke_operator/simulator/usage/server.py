@@ -46,7 +46,10 @@ class UsageServer:
         nodes.listeners.append(self._node_changed)
 
     async def run(self, endpoint: Endpoint) -> None:
-        """Its certificate is new at each start, so callers cannot verify it."""
+        """Serve usage over HTTPS until cancelled.
+
+        Its certificate is new at each start, so callers cannot verify it.
+        """
         tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         load_key_pair(tls, Pair.issue(frozenset({endpoint.address}), timedelta(days=3650)).pem)
         runner = web.ServerRunner(web.Server(self._answer, access_log=None))
@@ -86,7 +89,10 @@ class UsageServer:
         return next(amounts for amounts in found if amounts is not None)
 
     async def _tell(self, problem: str, obj: Object) -> None:
-        """Once, with the first object that has it: the replicas of a Deployment all would."""
+        """Report a problem once, with the first object that has it.
+
+        The replicas of a Deployment all would.
+        """
         if problem not in self._told and len(self._told) < MAX_TOLD:
             self._told.add(problem)
             resource = PODS if "namespace" in obj["metadata"] else NODES

@@ -102,7 +102,7 @@ def baseline(
 
 
 def raised(before: Baseline, censuses: Mapping[Owner, Census]) -> Baseline:
-    """Count the Pods that have become Ready since a baseline was noted."""
+    """Return a baseline that also counts the Pods that have become Ready since it was noted."""
     ready = {
         owner: census.all_ready or sum(map(pods.is_ready, census.pods))
         for owner, census in censuses.items()

@@ -28,7 +28,7 @@ def covering(pod: Object, budgets: Sequence[Object]) -> list[Object]:
 
 
 def is_fixed(budget: Object, pod: Object) -> bool:
-    """Tell a budget that stays as it is. An operator opens its own once a drain has begun."""
+    """Tell whether a budget stays as it is. An operator opens its own once a drain has begun."""
     is_operated = budget["metadata"].get("ownerReferences") or not pods.is_built_in(pod)
     return not (is_operated or placement.is_pinned(pod))
 

@@ -29,7 +29,10 @@ class Census:
 async def take(
     client: Client, owners: Collection[Owner], on_node: Sequence[Object]
 ) -> dict[Owner, Census]:
-    """A DaemonSet is counted on one Node alone, whose Pods are `on_node`."""
+    """Count the Pods of these workloads.
+
+    A DaemonSet is counted on one Node alone, whose Pods are `on_node`.
+    """
     whole_namespace = Shared(lambda key: client.items(PODS, key.namespace))
 
     async def count(owner: Owner) -> Census:
@@ -77,7 +80,10 @@ async def full_quotas(client: Client, namespace: str) -> list[str]:
 
 
 async def _read(client: Client, owner: Owner) -> Object | None:
-    """Empty if it has been deleted, and None if it is of a kind that we cannot read."""
+    """Read a workload's own object.
+
+    The result is empty if it has been deleted, and None if it is of a kind that we cannot read.
+    """
     if not (resource := _READABLE.get(owner.kind)):
         return None
     try:

@@ -26,13 +26,13 @@ async def pending(client: Client) -> list[Object]:
 
 
 def requester(request: Object) -> str:
-    """The Node as which the API server knows the sender. Empty for anybody else."""
+    """Name the Node as which the API server knows the sender, or nothing for anybody else."""
     user, groups = request["spec"].get("username", ""), request["spec"].get("groups", ())
     return user.removeprefix(_USER) if user.startswith(_USER) and _GROUP in groups else ""
 
 
 def objection(request: Object, name: str, ip: str, target: Target) -> str | None:
-    """Why it is not the request of Node `name` at `ip` for itself, and for nothing more."""
+    """Say why it is not the request of Node `name` at `ip` for itself, and for nothing more."""
     try:
         asked = x509.load_pem_x509_csr(base64.b64decode(request["spec"]["request"]))
         subject = {(part.oid, part.value) for part in asked.subject}
@@ -58,7 +58,7 @@ def objection(request: Object, name: str, ip: str, target: Target) -> str | None
 
 
 async def approve(client: Client, request: Object) -> None:
-    """Compare and swap, so that only the request that was judged is approved."""
+    """Approve a request by compare-and-swap, so that only the one that was judged is approved."""
     approved = {
         "type": "Approved",
         "status": "True",
@@ -71,7 +71,10 @@ async def approve(client: Client, request: Object) -> None:
 
 
 def _is_the_clusters(name: str, target: Target) -> bool:
-    """The cluster's CA signs these certificates, and every Pod trusts it."""
+    """Tell whether a name or an address belongs to the API server or to a Service.
+
+    The cluster's CA signs these certificates, and every Pod trusts it.
+    """
     config = target.cluster_config
     servers = [urlsplit(f"//{endpoint}").hostname for endpoint in target.endpoints]
     servers += (config.get("apiServer") or {}).get("certSANs") or ()

@@ -62,7 +62,10 @@ class KubeProxy:
 
 @dataclass(frozen=True)
 class ClusterInfo:
-    """What could not be read is empty, and `missing` says why."""
+    """What a join needs to know of a cluster.
+
+    What could not be read is empty, and `missing` says why.
+    """
 
     uid: str
     """The cluster's identity: the UID of its kube-system namespace."""
@@ -96,7 +99,10 @@ class ClusterInfo:
 
 
 async def read_cluster_info(client: Client) -> ClusterInfo:
-    """Only reads. Raises ApiError if the server does not answer, or does not know us."""
+    """Read what a join needs of a cluster, and change nothing.
+
+    Raise ApiError if the server does not answer, or does not know us.
+    """
     system = await client.request("GET", NAMESPACES.path(name="kube-system"))
     (
         version,
@@ -151,7 +157,10 @@ async def _kube_proxy(client: Client) -> KubeProxy:
 
 
 async def _lacks_rights(client: Client) -> bool:
-    """Try one of the newest rights. Only an account that has it is told that there is no Job."""
+    """Tell whether the account lacks one of the newest rights, that to read Jobs.
+
+    Only an account that has it is told that there is no such Job.
+    """
     try:
         await client.get(JOBS, Key("kube-system", "bke-operator-probe"))
     except ApiError as error:
@@ -176,7 +185,7 @@ async def _direct(client: Client) -> tuple[str, bool]:
 async def _read(
     client: Client, key: Key, field: str, parse: Callable[[Object], T]
 ) -> tuple[T | None, str]:
-    """What a ConfigMap's YAML document says, or else what is wrong with it."""
+    """Return what a ConfigMap's YAML document says, or else what is wrong with it."""
     try:
         found = await client.get(CONFIG_MAPS, key)
     except ApiError as error:

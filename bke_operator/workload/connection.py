@@ -28,7 +28,10 @@ class Workload:
         return target_of(self.info, spec)
 
     async def confirm_identity(self) -> None:
-        """Before anything is destroyed: the same address may lead to a rebuilt cluster by now."""
+        """Fail unless the kubeconfig still leads to the same cluster.
+
+        Call it before anything is destroyed: the same address may lead to a rebuilt cluster by now.
+        """
         system = await self._system.get(Key("", "kube-system"))
         if not system or system["uid"] != self.info.uid:
             raise Failure(Reason.API_ERROR, "The kubeconfig now leads to another cluster.")

@@ -133,7 +133,7 @@ class Connections:
                 await asyncio.sleep(RETRY_SECONDS)
 
     async def _follow(self, cluster: Key, client: Client) -> None:
-        """Until the server stops answering, or turns out to be another cluster."""
+        """Watch a cluster until the server stops answering, or turns out to be another cluster."""
         workload = Workload(client, Nodes(client), await _read(client))
         cache = workload.nodes.cache
 

@@ -104,7 +104,10 @@ async def _local_claims(
 
 
 async def _belongs_to_its_node(client: Client, pod: Object) -> bool:
-    """Tell a Pod that an operator runs on each Node, as Longhorn and Rook do. It needs no other."""
+    """Tell whether an operator runs this Pod on each Node, as Longhorn and Rook do.
+
+    Such a Pod needs no other Node.
+    """
     if not (placement.is_tied(pod) and (owner := pods.owner_of(pod))):
         return False
     if owner.kind != "Deployment":

@@ -122,7 +122,10 @@ class Drain:
         return [pod for pod in found if not self._keeps_coming_back(pod)]
 
     def _keeps_coming_back(self, pod: Object) -> bool:
-        """Tell a replacement that ignores the cordon. It would land here again for ever."""
+        """Tell whether a Pod is a replacement that ignores the cordon.
+
+        It would land here again for ever.
+        """
         first = self._seen.get(pods.controller(pod).get("uid", ""))
         ignores_cordon = pods.tolerates(pod, [_CORDON]) or is_pinned(pod)
         return bool(first and pod["metadata"]["uid"] not in first and ignores_cordon)
@@ -163,7 +166,7 @@ class Drain:
         return await self._with_own_data(leaving, options) if is_brief else []
 
     async def _with_own_data(self, some: Sequence[Object], options: DrainOptions) -> list[Object]:
-        """Pick those that would start elsewhere on an empty folder, with no replica to fill it."""
+        """Pick the Pods that would start elsewhere on an empty folder that no replica fills."""
         found = [
             (pod, owner)
             for pod in some
@@ -268,7 +271,7 @@ async def forget_pods(client: Client, node: str) -> None:
 
 
 async def pods_to_move(client: Client) -> Counter[str]:
-    """Count, for each Node, how many Pods its drain would evict."""
+    """Count how many Pods the drain of each Node would evict."""
     counts = Counter[str]()
     async for page in client.pages(PODS):
         running = (p for p in page["items"] or () if pods.has_to_go(p) and not is_finished(p))

@@ -21,7 +21,7 @@ _MAX_ANSWER = 1 << 20
 
 
 async def first_closed(client: Client, gates: Sequence[Gate]) -> str:
-    """Why the rollout may not go on, with the way out; or nothing."""
+    """Ask the gates, and say why the first closed one holds the rollout, with the way out."""
 
     async def ask(number: int, gate: Gate) -> str:
         try:
@@ -42,7 +42,10 @@ async def first_closed(client: Client, gates: Sequence[Gate]) -> str:
 
 @lru_cache(maxsize=64)
 def predicate(expression: str) -> Callable[[Object], bool]:
-    """It, and the function that it returns, raise ValueError."""
+    """Compile a CEL expression into a function that tells whether it holds of an object.
+
+    Both this and that function raise ValueError.
+    """
     from cel_expr_python import cel as library  # large, and few clusters have a gate
 
     from bke_operator.kube import cel
@@ -151,7 +154,10 @@ async def _ask(client: Client, prometheus: Prometheus, path: str, **query: str) 
 
 
 async def _located(client: Client, url: URL) -> URL:
-    """The operator's Pods do not use the cluster's DNS, so a Service is looked up by its name."""
+    """Return a URL with a Service's address in place of its name, if it names one.
+
+    The operator's Pods do not use the cluster's DNS.
+    """
     if named := re.fullmatch(r"([-\w]+)\.([-\w]+)(\.svc(\..+)?)?", url.host or ""):
         with suppress(ApiError):
             service = await client.get(SERVICES, Key(named[2], named[1])) or {}

@@ -127,7 +127,10 @@ def provisions(target: Target) -> Iterator[str]:
 
 
 def _kubelet_defaults(spec: ClusterSpec) -> Object:
-    """Where a kubelet's own defaults would not do. The cluster's DNS is at the tenth address."""
+    """Return the settings for which a kubelet's own defaults would not do.
+
+    The cluster's DNS is at the tenth address.
+    """
     network, runtime = spec.settings.networking, spec.settings.container_runtime
     return {
         "cgroupDriver": runtime.param.get("cgroupDriver") or "systemd",

@@ -41,7 +41,7 @@ class Kubeconfig:
 
     @property
     def route(self) -> bytes:
-        """All but the token."""
+        """The kubeconfig without its token."""
         return self.with_token("")
 
     @property
@@ -63,13 +63,16 @@ class Kubeconfig:
         return self.text.replace(self.token.encode(), token.encode()) if self.token else self.text
 
     def is_due(self, now: float) -> bool:
-        """At half of its life, so that the operator may be down for the other half."""
+        """Tell whether the token is due for renewal.
+
+        That is at half of its life, so that the operator may be down for the other half.
+        """
         expiry = self.payload.get("exp") if self.lifetime else None
         return isinstance(expiry, int) and expiry - now < self.lifetime / 2
 
 
 async def request_token(workload: Client, seconds: int) -> tuple[str, int]:
-    """The token and its lifetime, which the API server may have shortened."""
+    """Ask for a token, and return it with its lifetime, which the API server may have shortened."""
     request = {"kind": "TokenRequest", "spec": {"expirationSeconds": seconds}}
     answer = await workload.request("POST", SERVICE_ACCOUNTS.path(*ACCOUNT, "token"), request)
     return answer["status"]["token"], answer["spec"]["expirationSeconds"]

@@ -11,7 +11,10 @@ from bke_operator.workload.nodes import LIFECYCLE, OUR_REASON, Node
 
 
 class Phase(Enum):
-    """Each is the conditions that are true in it. The others are absent."""
+    """How far a Node's drain has come.
+
+    Each value is the conditions that are true in it. The others are absent.
+    """
 
     NONE = frozenset[str]()  # in Python 3.11.2, an empty tuple would become a bare object
     PLANNED = frozenset({"MaintenancePlanned"})

@@ -13,7 +13,10 @@ OUT_OF_SERVICE = {"key": names.OUT_OF_SERVICE_TAINT, "value": "nodeshutdown", "e
 
 
 def disrupted(node: Node, purpose: str, now: datetime) -> Object:
-    """Keeps cluster-autoscaler from taking a drained Node for one that is not needed."""
+    """Return the patch that marks a Node as disrupted.
+
+    It keeps cluster-autoscaler from taking a drained Node for one that is not needed.
+    """
     note = f"{purpose} since {now.isoformat()}"
     return _annotating(node, {names.DISRUPTED_FOR: note} | _shield(node, "true"))
 
@@ -36,7 +39,7 @@ def _can_stand_in(other: Node, node: Node) -> bool:
 
 
 def steered(node: Node) -> Object:
-    """Has the scheduler prefer any Node that is going to stay."""
+    """Return the patch that has the scheduler prefer any Node that is going to stay."""
     if _STEERING in node.taints:
         return {}
     return {"metadata": {}, "spec": {"taints": [*node.taints, _STEERING]}}
@@ -47,7 +50,10 @@ def is_out_of_service(node: Node) -> bool:
 
 
 def out_of_service(node: Node) -> Object:
-    """Has Kubernetes delete its Pods and detach its volumes. A Node that is Ready runs."""
+    """Return the patch that has Kubernetes delete a Node's Pods and detach its volumes.
+
+    It is empty for a Node that is Ready, since that one runs.
+    """
     if node.ready or is_out_of_service(node):
         return {}
     return {"metadata": {}, "spec": {"taints": [*node.taints, OUT_OF_SERVICE]}}
@@ -74,7 +80,10 @@ def lifted(node: Node, *, cordon: bool = False, steering: bool = False) -> Objec
 
 
 def _shield(node: Node, value: str | None) -> dict[str, str | None]:
-    """Our own annotation beside the autoscaler's says that this one is ours to remove."""
+    """Return the annotations that set or lift the autoscaler's shield, unless it is another's.
+
+    Our own annotation beside the autoscaler's says that this one is ours to remove.
+    """
     theirs = names.NO_SCALE_DOWN in node.annotations and names.SHIELDED not in node.annotations
     return {} if theirs else {names.NO_SCALE_DOWN: value, names.SHIELDED: value}
 

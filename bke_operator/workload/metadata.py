@@ -19,7 +19,7 @@ class NodeMetadata:
         return Owned(tuple(sorted(self.labels)), tuple(sorted({*map(_taint_id, self.taints)})))
 
     def noted_in(self, record: Record) -> Record:
-        """Note that these are ours, and no others."""
+        """Note on a record that these labels and taints are ours, and no others."""
         return replace(record, owned=self.owned)
 
     def added_to(self, record: Record) -> Record:
@@ -37,7 +37,9 @@ class NodeMetadata:
         return replace(self, labels=present)
 
     def patch_for(self, node: Node, owned: Owned, *, evicting: bool = False) -> Object:
-        """What is missing or left over, or nothing. What others have set stays.
+        """Return the patch for what a Node lacks or has left over.
+
+        What others have set stays.
 
         A new NoExecute taint deletes Pods despite their budgets, so only a drain is `evicting`.
         """
@@ -58,7 +60,7 @@ class NodeMetadata:
 
 
 def evicting_taints(taints: Iterable[Object], node: Node) -> list[Object]:
-    """Those of the NoExecute taints that the Node does not have yet."""
+    """Return those of the NoExecute taints that the Node does not have yet."""
     present = {(_taint_id(taint), taint.get("value", "")) for taint in node.taints}
     return [
         taint

@@ -32,7 +32,7 @@ _PRESSURES = ("MemoryPressure", "DiskPressure", "PIDPressure")
 
 @dataclass(frozen=True, slots=True)
 class Node:
-    """A heartbeat changes nothing here, and so wakes no reconciler."""
+    """What is kept of a Node. A heartbeat changes nothing here, and so wakes no reconciler."""
 
     name: str
     uid: str
@@ -108,7 +108,7 @@ class Node:
         return any(label in self.labels for label in names.CONTROL_PLANE_LABELS)
 
     def may_serve(self, asked: datetime, now: datetime) -> bool:
-        """Whether its Pods still count, for work that was `asked` for at that time.
+        """Tell whether its Pods still count, for work that was `asked` for at that time.
 
         They do not if it was down by then. A later outage may be a blip, and has to last first.
         """
@@ -152,7 +152,7 @@ class Nodes:
         return self.cache.remember(await self._client.create(obj))
 
     async def change(self, node: Node, patch_for: Callable[[Node], Object]) -> Node:
-        """Compare and swap, again and again while it is the same Node with the same owner."""
+        """Patch a Node by compare-and-swap, again while it is the same Node with the same owner."""
         while patch := patch_for(node):
             patch["metadata"]["resourceVersion"] = node.resource_version
             try:

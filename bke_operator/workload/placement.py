@@ -26,7 +26,7 @@ async def homeless(
     others: Sequence[Node],
     volumes_reach: Callable[[Object, Node], bool],
 ) -> tuple[list[Object], int]:
-    """Those of the Pods that none of the `others` would take, and how many Nodes it has read."""
+    """Return the Pods that none of the `others` would take, and how many Nodes were read."""
     residents: dict[str, list[Object]] = {}
 
     async def place(pod: Object) -> bool:
@@ -67,7 +67,7 @@ def is_tied(pod: Object) -> bool:
 
 
 def is_pinned(pod: Object) -> bool:
-    """Whether its creator named the Node. A scheduler's binding has no field manager."""
+    """Tell whether its creator named the Node. A scheduler's binding has no field manager."""
     managed = (entry.get("fieldsV1", {}) for entry in pod["metadata"].get("managedFields", ()))
     return any("f:nodeName" in fields.get("f:spec", {}) for fields in managed)
 
@@ -93,7 +93,7 @@ def _has_room(node: Node, residents: Sequence[Object], pod: Object) -> bool:
 
 
 def _requests(pod: Object) -> Counter[str]:
-    """In thousandths, of every resource that it asks for."""
+    """Return a Pod's requests of every resource, in thousandths."""
     found = Counter[str]()
     for container in pod_resources.lasting_containers(pod):
         for name, amount in container.get("resources", {}).get("requests", {}).items():

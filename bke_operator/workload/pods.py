@@ -43,7 +43,10 @@ def controller(pod: Object) -> Object:
 
 
 def owner_of(pod: Object) -> Owner | None:
-    """The workload that would replace it. A Deployment's ReplicaSets all count as that one."""
+    """Return the workload that would replace a Pod.
+
+    A Deployment's ReplicaSets all count as that one.
+    """
     if not (found := controller(pod)) or is_mirror(pod):
         return None
     kind, name, group = found["kind"], found["name"], found["apiVersion"].rpartition("/")[0]
@@ -66,7 +69,7 @@ def revision(pod: Object) -> str:
 
 
 def has_to_go(pod: Object) -> bool:
-    """Whether a drain is concerned with it. The others are part of their Node."""
+    """Tell whether a drain is concerned with a Pod. The others are part of their Node."""
     only_an_object = is_terminating(pod) and is_finished(pod)  # a finalizer may keep it for ever
     return not (only_an_object or is_mirror(pod) or is_daemon(pod) or is_ours(pod))
 
@@ -76,7 +79,7 @@ def is_daemon(pod: Object) -> bool:
 
 
 def is_agent(pod: Object) -> bool:
-    """Tell one of the cluster's own Pods, such as kube-proxy's or the network plugin's."""
+    """Tell whether a Pod is one of the cluster's own, such as kube-proxy or the network plugin."""
     is_critical = pod["spec"].get("priorityClassName", "").startswith("system-")
     is_of_system = is_daemon(pod) and pod["metadata"]["namespace"].startswith("kube-")
     ports = (port for each in pod["spec"]["containers"] for port in each.get("ports", ()))
@@ -110,12 +113,12 @@ def is_ready(pod: Object) -> bool:
 
 
 def works(pod: Object, now: datetime) -> bool:
-    """Tell a Pod that serves. One that keeps crashing is Ready for moments at a time."""
+    """Tell whether a Pod serves. One that keeps crashing is Ready for moments at a time."""
     return is_ready(pod) and not keeps_crashing(pod, now)
 
 
 def ails(pod: Object, now: datetime) -> bool:
-    """Tell a Pod that does not serve, and not just because it is new."""
+    """Tell whether a Pod does not serve, and not just because it is new."""
     age = now - datetime.fromisoformat(pod["metadata"]["creationTimestamp"])
     has_restarted = any(each.get("restartCount") for each in container_statuses(pod))
     return not works(pod, now) and (has_restarted or age.total_seconds() > _NEW_SECONDS)
@@ -154,7 +157,7 @@ def container_statuses(pod: Object) -> list[Object]:
 
 
 def keeps_crashing(pod: Object, now: datetime) -> bool:
-    """Whether a container's last run was short, and it has not stayed up since."""
+    """Tell whether a container's last run was short, and it has not stayed up since."""
 
     def crashes(container: Object) -> bool:
         state, last = container.get("state", {}), container.get("lastState", {}).get("terminated")
@@ -189,19 +192,22 @@ def data_on_host(pod: Object) -> str:
 
 
 def claims(pod: Object) -> set[str]:
-    """The names of the PersistentVolumeClaims that it uses."""
+    """Name the PersistentVolumeClaims that a Pod uses."""
     named = (each.get("persistentVolumeClaim") for each in pod["spec"].get("volumes", ()))
     return {each["claimName"] for each in named if each} | ephemeral_claims(pod)
 
 
 def ephemeral_claims(pod: Object) -> set[str]:
-    """Those that are made and deleted with it."""
+    """Name the claims that are made and deleted with a Pod."""
     volumes = pod["spec"].get("volumes", ())
     return {f"{pod['metadata']['name']}-{each['name']}" for each in volumes if "ephemeral" in each}
 
 
 def tolerates(pod: Object, taints: Iterable[Object], *, for_good: bool = False) -> bool:
-    """With `for_good`, a toleration that runs out does not count."""
+    """Tell whether a Pod tolerates all these taints.
+
+    With `for_good`, a toleration that runs out does not count.
+    """
 
     def covers(toleration: Object, taint: Object) -> bool:
         any_value = toleration.get("operator") == "Exists"

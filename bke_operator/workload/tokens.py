@@ -41,7 +41,10 @@ class Tokens:
         return token
 
     async def issue_direct(self) -> DirectTokens:
-        """Each is bound to an empty Secret, and dies with it."""
+        """Issue the two tokens for a join without kubeadm.
+
+        Each is bound to an empty Secret, and dies with it.
+        """
         self._issued = True
         bootstrap, kube_proxy = await asyncio.gather(
             self._bound(BOOTSTRAP_ACCOUNT, self._key, LIFETIME, names.OWNER_LABEL),

@@ -36,7 +36,7 @@ class Tied:
 
 
 async def tied(client: Client) -> Tied | None:
-    """List them all, or return None if we may not."""
+    """List the volumes that only some Nodes reach, or return None if we may not."""
     if (listed := await client.items_if_allowed(VOLUMES)) is None:
         return None
     return Tied(

@@ -62,7 +62,7 @@ class Options:
 
 
 async def run(connection: Connection, options: Options) -> None:
-    """Until SIGTERM or SIGINT."""
+    """Run the operator until SIGTERM or SIGINT."""
     async with AsyncExitStack() as stack:
         # Three pools, so that a flood of reconciles delays neither admission nor the Lease.
         clients = [await stack.enter_async_context(Client(connection)) for _ in range(3)]
@@ -133,7 +133,7 @@ class _Operator:
     async def _webhook_server(
         self, review: kopf.WebhookFn
     ) -> AsyncIterator[kopf.WebhookClientConfig]:
-        """Opened only once the answers can be right."""
+        """Serve admission for kopf, but only once the answers can be right."""
         await self._admission
         address, port = self._options.listen, self._options.webhook_port
         async with serving(review, address, port, self._certificate.context):
@@ -198,7 +198,10 @@ class _Operator:
             await self._election.run(term.run)
 
     async def _serve_autoscaler(self, cluster: Key) -> None:
-        """Imported here, since gRPC costs memory and threads."""
+        """Serve cluster-autoscaler.
+
+        Its modules are imported here, since gRPC costs memory and threads.
+        """
         from bke_operator.autoscaler.provider import Provider
         from bke_operator.autoscaler.server import serve
 
@@ -235,7 +238,10 @@ class _Operator:
 
 
 def _ssh(options: Options) -> "Connector":
-    """Imported here, so that test mode does not even load an SSH client."""
+    """Make the SSH connector.
+
+    It is imported here, so that test mode does not even load an SSH client.
+    """
     from bke_operator.artifacts import ArtifactStore
     from bke_operator.provisioners.ssh.connector import Connector
 

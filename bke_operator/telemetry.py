@@ -37,7 +37,10 @@ def audit(entry: Mapping[str, object]) -> None:
 
 
 def configure_logging(verbosity: int, as_json: bool) -> None:
-    """Libraries stay at warnings on every level: below that, some log what they send."""
+    """Set up the logs, as text or as JSON.
+
+    Libraries stay at warnings on every level: below that, some log what they send.
+    """
     handler = logging.StreamHandler()
     handler.addFilter(_add_subject)
     layout = "%(asctime)s %(levelname)s %(name)s [%(object)s] %(message)s"

@@ -24,7 +24,7 @@ STEM = f"{names.OPERATOR}-{__version__}"
 
 
 def build(image: str, scratch: Path) -> None:
-    """Replace dist/, but only once every file has been built."""
+    """Build the files of a release. They replace dist/ only once every one has been built."""
     files = scratch / "dist"
     run(sys.executable, "-m", "bke_operator.manifests", "--check")
     run(sys.executable, "-m", "build", "--wheel", "--no-isolation", "--outdir", files)
@@ -52,7 +52,7 @@ def install(wheel: Path, prefix: Path) -> Path:
 
 
 def package_chart(image: str, copy: Path, files: Path) -> None:
-    """Package a copy of the chart whose default image is `image`."""
+    """Make the package of a copy of the chart whose default image is `image`."""
     shutil.copytree(Path("charts", names.OPERATOR), copy)
     values = copy / "values.yaml"
     values.write_text(values.read_text().replace(json.dumps(Options().image), json.dumps(image)))

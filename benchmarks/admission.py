@@ -60,7 +60,7 @@ def probing(box: Sandbox, p99s: list[float]) -> Iterator[None]:
         box.network.connect(host, int(port), 60), server_hostname=host
     )
     api.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # or each request waits 40 ms
-    probe, done = scaling.probe(), threading.Event()
+    probe, done = scaling.dry_run_bkenode(), threading.Event()
     path = f"{BKE_NODES.path(probe['metadata']['namespace'])}?dryRun=All"
 
     def sample() -> Iterator[float]:

@@ -193,7 +193,7 @@ class _Operator:
             await inventory.cluster_api.known.wait()  # one of its Clusters may be paused
             reconcilers = [each for kind in KINDS for each in kind.reconcilers]
             term = Term(
-                self._work, inventory, keys, claims, real, reconcilers, self._election.fence
+                self._work, inventory, keys, claims, real, reconcilers, self._election.require_lead
             )
             await self._election.run(term.run)
 

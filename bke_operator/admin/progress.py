@@ -57,7 +57,7 @@ _STEPS: dict[str, tuple[StepName, ...]] = {
 
 
 @dataclass(frozen=True)
-class Progress:
+class StatusRow:
     key: Key
     ip: str
     state: str
@@ -92,7 +92,7 @@ class Progress:
         }
 
 
-def progress_of(node: BKENode, now: datetime, *, is_asked: bool = False) -> Progress:
+def progress_of(node: BKENode, now: datetime, *, is_asked: bool = False) -> StatusRow:
     """Judge a worker. It `is_asked` if a rollout has yet to come to it."""
     status = node.status
     failure = status.last_failure if status.state in FAILED.values() else None
@@ -102,7 +102,7 @@ def progress_of(node: BKENode, now: datetime, *, is_asked: bool = False) -> Prog
     if began := status.started_at if status.step else status.since:
         seconds = max(0, (now - datetime.fromisoformat(began)).total_seconds())
     number = next((n for n, known in enumerate(steps, 1) if known == step), None)
-    return Progress(
+    return StatusRow(
         key=node.key,
         ip=node.spec.ip,
         state=status.state,
@@ -136,7 +136,7 @@ def _outcome(node: BKENode, is_asked: bool) -> Outcome:
 
 @dataclass(frozen=True)
 class Report:
-    rows: Sequence[Progress]
+    rows: Sequence[StatusRow]
     rollouts: Sequence[Unfinished] = ()
 
     @property

@@ -120,7 +120,7 @@ class Repair(Model):
     def uses_bmc(self) -> bool:
         return any(step in POWER_STEPS for step in self.steps)
 
-    def ailments(self, conditions: Mapping[str, str]) -> list[str]:
+    def unhealthy_conditions(self, conditions: Mapping[str, str]) -> list[str]:
         """Name those of a Node's conditions that call for a repair."""
         return [each.type for each in self.conditions if conditions.get(each.type) == each.status]
 

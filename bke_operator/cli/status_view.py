@@ -12,7 +12,7 @@ from rich.live import Live
 from rich.text import Text
 
 from bke_operator.admin.outcomes import Outcome
-from bke_operator.admin.progress import Progress, Report
+from bke_operator.admin.progress import Report, StatusRow
 from bke_operator.api.base import Key
 from bke_operator.cli.options import OutputFormat
 from bke_operator.cli.tables import duration, plain
@@ -37,7 +37,7 @@ def view(output: OutputFormat, watch: bool, wait: bool) -> AbstractContextManage
     return _changes(_Table().print) if watch else _last(_print_table)
 
 
-def summary(rows: Sequence[Progress]) -> str:
+def summary(rows: Sequence[StatusRow]) -> str:
     counts = Counter(row.outcome for row in rows)
     return ", ".join(f"{counts[outcome]} {outcome}" for outcome in reversed(Outcome))
 
@@ -55,9 +55,9 @@ def _last(write: Show) -> Iterator[Show]:
 
 
 @contextmanager
-def _changes(write: Callable[[Sequence[Progress]], None]) -> Iterator[Show]:
+def _changes(write: Callable[[Sequence[StatusRow]], None]) -> Iterator[Show]:
     """Show only the rows that differ from before in more than their time."""
-    seen: dict[Key, Progress] = {}
+    seen: dict[Key, StatusRow] = {}
 
     def show(report: Report) -> None:
         nonlocal seen
@@ -108,13 +108,13 @@ class _Table:
         self._widths: tuple[int, ...] = _ROOM
         self._heading: list[tuple[str, ...]] = [_HEADINGS]
 
-    def lines(self, rows: Sequence[Progress]) -> list[str]:
+    def lines(self, rows: Sequence[StatusRow]) -> list[str]:
         table, self._heading = [*self._heading, *map(_cells, rows)], []
         columns = zip(self._widths, *table, strict=True)
         self._widths = tuple(max(width, *map(len, cells)) for width, *cells in columns)
         return ["  ".join(map(str.ljust, cells, self._widths)).rstrip() for cells in table]
 
-    def print(self, rows: Sequence[Progress]) -> None:
+    def print(self, rows: Sequence[StatusRow]) -> None:
         typer.echo("\n".join(self.lines(rows)))
 
 
@@ -139,7 +139,7 @@ def _footer(report: Report) -> list[str]:
     return [plain(each) for each in (line, *map(str, report.rollouts))]
 
 
-def _cells(row: Progress) -> tuple[str, ...]:
+def _cells(row: StatusRow) -> tuple[str, ...]:
     position = "{}/{}".format(*row.position) if row.position else "-"
     message = f"{row.reason}: {row.message}" if row.reason else row.message
     state = (row.state or "-") + (",Paused" if row.paused else "")
@@ -162,5 +162,5 @@ def _json_document(report: Report) -> None:
     typer.echo(json.dumps(document, indent=2))
 
 
-def _json_lines(rows: Sequence[Progress]) -> None:
+def _json_lines(rows: Sequence[StatusRow]) -> None:
     typer.echo("\n".join(json.dumps(row.dump()) for row in rows))

@@ -31,7 +31,7 @@ from bke_operator.management.inventory import Inventory
 class Store:
     client: Client
     inventory: Inventory
-    fence: Callable[[], None]  # raises once we may no longer act
+    require_lead: Callable[[], None]  # raises once we may no longer act
 
     def latest(self, node: BKENode) -> BKENode:
         """Return the BKENode with all of our own writes, and never a successor of the same name."""
@@ -136,7 +136,7 @@ class Store:
         exact: bool,
     ) -> Object:
         """Patch an object's metadata. An annotation that is removed takes its signature along."""
-        self.fence()
+        self.require_lead()
         patch = metadata | {"uid": owner.metadata.uid}
         if exact:
             patch["resourceVersion"] = owner.metadata.resource_version
@@ -151,7 +151,7 @@ class Store:
         owner: ClusterMember | BKECluster,
         status: Model,
     ) -> Object:
-        self.fence()
+        self.require_lead()
         patch: list[Object] = [
             {"op": "test", "path": "/metadata/uid", "value": owner.metadata.uid},
             {"op": "add", "path": "/status", "value": status.dump()},

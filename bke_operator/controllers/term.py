@@ -27,7 +27,7 @@ class Term:
     claims: Claims
     real_hosts: RealHosts
     reconcilers: Sequence[Callable[[Context], manager.Reconciler]]
-    fence: Callable[[], None]
+    require_lead: Callable[[], None]
     now: Callable[[], datetime] = lambda: datetime.now(UTC)
     dial: Callable[[Connection], Client] = Client
 
@@ -40,7 +40,7 @@ class Term:
                 inventory=self.inventory,
                 keys=self.keys,
                 claims=self.claims,
-                store=Store(client, self.inventory, self.fence),
+                store=Store(client, self.inventory, self.require_lead),
                 events=Events(client, tasks),
                 connections=Connections(client, tasks, self.dial, self._stored_servers),
                 real_hosts=self.real_hosts,

@@ -40,7 +40,7 @@ class Election:
     def leading(self) -> bool:
         return self._clock() < self._term_ends
 
-    def fence(self) -> None:
+    def require_lead(self) -> None:
         """Raise CancelledError unless we still lead.
 
         Call it before acting. A frozen process may wake after its term, before its timers fire.

@@ -61,7 +61,7 @@ class FakeHosts:
         return NodeMetadata(asked.labels, taints, {names.NOT_READY: down})
 
     async def entering(self, node: BKENode, state: State) -> None:
-        await _rehearse(node, state)
+        await _delay_or_fail_on_request(node, state)
 
     async def switch(self, node: BKENode, power: Power, call: Call) -> None:
         """Do nothing, since a rehearsal must not switch the machine that has this address."""
@@ -307,7 +307,7 @@ def _given(record: Record) -> Mapping[str, str]:
     return (is_applied and notes and notes.settings) or record.host.applied
 
 
-async def _rehearse(node: BKENode, state: State) -> None:
+async def _delay_or_fail_on_request(node: BKENode, state: State) -> None:
     """Wait or fail in a state, if an annotation asks for it. Changing one ends the attempt."""
     annotations = node.metadata.annotations
     linger, fail = (annotations.get(name, "") for name in (names.LINGER_IN, names.FAIL_IN))

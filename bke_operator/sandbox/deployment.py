@@ -98,7 +98,9 @@ class Deployment:
 
         def admits() -> bool:
             try:
-                self.cluster.submit("create", "--dry-run=server", objects=[scaling.probe()])
+                self.cluster.submit(
+                    "create", "--dry-run=server", objects=[scaling.dry_run_bkenode()]
+                )
             except Error as refusal:
                 refusals.append(refusal)
                 return False

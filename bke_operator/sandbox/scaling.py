@@ -53,7 +53,7 @@ def worker(number: int, shape: Shape | None = None) -> dict[str, Any]:
     }
 
 
-def probe() -> dict[str, Any]:
+def dry_run_bkenode() -> dict[str, Any]:
     """Make a BKENode for dry runs, which any cluster admits and which collides with no other."""
     node = worker(MAX_REPLICAS)
     node["metadata"]["namespace"] = names.SYSTEM_NAMESPACE  # exists before any BKECluster does

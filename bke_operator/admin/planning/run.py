@@ -11,7 +11,7 @@ from bke_operator.admin.checking.files import Manifest
 from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.planning import membership, obstacles, reported, snapshot
 from bke_operator.admin.planning.overlay import Objects, Value, overlaid
-from bke_operator.admin.planning.workers import DRAIN, REBOOT, Worker, examined, observations
+from bke_operator.admin.planning.workers import DRAIN, REBOOT, PlannedWorker, examined, observations
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster
@@ -124,7 +124,7 @@ class _Planner:
 
     async def _outline(
         self, client: Client | None, *, ssh: bool
-    ) -> tuple[ClusterPlan, dict[str, Worker]]:
+    ) -> tuple[ClusterPlan, dict[str, PlannedWorker]]:
         key = self.cluster.key
         workers = await asyncio.gather(
             *(examined(seen, self.workload, ssh=ssh) for seen in self._observations())
@@ -153,7 +153,9 @@ class _Planner:
             found.scene = await snapshot.take(self.workload, spec, joined, drained, budgets)
         return found
 
-    async def _look_ahead(self, step: Step, worker: Worker, budgets: Sequence[Object]) -> None:
+    async def _look_ahead(
+        self, step: Step, worker: PlannedWorker, budgets: Sequence[Object]
+    ) -> None:
         workload, spec, node = self.workload, self.cluster.spec.drain, worker.seen.joined
         absence, hooks = _ABSENCES.get(step.operation, Absence.BRIEF), self.cluster.spec.hooks
         step.hooks = [
@@ -167,7 +169,9 @@ class _Planner:
         if node and absence is not Absence.FOR_GOOD:
             step.outages = await outages(workload.client, node, workload.nodes.all(), spec)
 
-    async def _note_dependents(self, steps: Sequence[Step], workers: dict[str, Worker]) -> None:
+    async def _note_dependents(
+        self, steps: Sequence[Step], workers: dict[str, PlannedWorker]
+    ) -> None:
         """Mark the changes of labels that Pods depend on, and say which are held back."""
         wanted = {
             w.seen.node.node_name: w.labels_to_come for w in workers.values() if w.seen.joined
@@ -201,7 +205,7 @@ class _Planner:
             pool = self.objects.pools.get(seen.node.pool_key) if seen.node.pool_key else None
             yield replace(seen, rollouts=self.rollouts, pool=pool)
 
-    def _at_once(self, workers: Sequence[Worker]) -> Iterator[Step]:
+    def _at_once(self, workers: Sequence[PlannedWorker]) -> Iterator[Step]:
         for worker in workers:
             node = worker.seen.node
             if _is_to_join(node):
@@ -213,7 +217,7 @@ class _Planner:
             ]:
                 yield Step(node.key.name, "Configure", "none", values)
 
-    def _in_turn(self, workers: dict[str, Worker]) -> Iterator[Step]:
+    def _in_turn(self, workers: dict[str, PlannedWorker]) -> Iterator[Step]:
         """Yield the steps in the order in which the workers would take them.
 
         What happens by itself comes first, and then what would after an `update` of all.
@@ -235,7 +239,7 @@ class _Planner:
                 wave = None if step.wave is None else last + step.wave
                 yield replace(step, wave=wave, on_request=True)
 
-    def _notes(self, workers: Sequence[Worker]) -> Iterator[str]:
+    def _notes(self, workers: Sequence[PlannedWorker]) -> Iterator[str]:
         spec, behind = self.cluster.spec, [each.seen for each in workers if each.seen.is_behind]
         if behind and (why := behind[0].version_problem):
             yield f"No worker is upgraded: {why}."
@@ -260,7 +264,7 @@ class _Planner:
 
 
 def _steps(
-    found: Forecast, workers: dict[str, Worker], members: dict[str, Member]
+    found: Forecast, workers: dict[str, PlannedWorker], members: dict[str, Member]
 ) -> Iterator[Step]:
     def step(name: str, purpose: Purpose) -> Step:
         worker, group = workers[name], members[name].group
@@ -286,7 +290,7 @@ def _steps(
                 yield replace(step(name, purpose), waits=why)
 
 
-def _step_of(move: membership.Move, workers: dict[str, Worker]) -> Step:
+def _step_of(move: membership.Move, workers: dict[str, PlannedWorker]) -> Step:
     worker = workers.get(move.worker)
     is_drained = worker and worker.seen.joined and not worker.seen.node.retained
     return Step(move.worker, move.operation, DRAIN if is_drained else "none", [move.why])

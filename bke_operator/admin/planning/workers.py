@@ -38,7 +38,7 @@ _COSTS = {
 
 
 @dataclass(frozen=True)
-class Worker:
+class PlannedWorker:
     seen: Observation
     changes: tuple[Change, ...] = ()  # of an update
     note: str = ""
@@ -105,10 +105,10 @@ def observations(
         yield Observation(node, now, hosts, cluster, workload.info, found=found, profiles=profiles)
 
 
-async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> Worker:
+async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> PlannedWorker:
     """Compare a worker's host anew, if it can be read."""
     if not seen.joined or not seen.cluster:
-        return Worker(seen)
+        return PlannedWorker(seen)
     last, why = seen.node.status.host, "--no-ssh"
     if last and last.failure:  # a wrong password is not tried once more
         why = last.failure
@@ -122,7 +122,7 @@ async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> Worke
     )
 
 
-async def _compared(seen: Observation, workload: Workload) -> Worker:
+async def _compared(seen: Observation, workload: Workload) -> PlannedWorker:
     async with seen.host(workload) as host:
         changes = probing.differences(seen, host, await host.inspect())
         shown = dict(each.shows for each in changes.items if each.shows)
@@ -135,7 +135,7 @@ async def _compared(seen: Observation, workload: Workload) -> Worker:
     seen = seen.with_status(seen.node.status.model_copy(update={"host": found}))
     diffs = {path: _diff(path, present.get(path, b""), new) for path, new in shown.items()}
     note = fixed or found.obstacle or found.problem
-    return Worker(seen, () if fixed else changes.items, note, diffs)
+    return PlannedWorker(seen, () if fixed else changes.items, note, diffs)
 
 
 def _diff(path: str, old: bytes, new: bytes) -> str:
@@ -146,7 +146,7 @@ def _diff(path: str, old: bytes, new: bytes) -> str:
     return "\n".join(islice(lines, _DIFF_LINES))
 
 
-def _estimated(seen: Observation, note: str) -> Worker:
+def _estimated(seen: Observation, note: str) -> PlannedWorker:
     """Estimate what would change on a worker, without a look at its host.
 
     It goes by what the operator last found, or else by the parts of the specs that have changed.
@@ -154,12 +154,12 @@ def _estimated(seen: Observation, note: str) -> Worker:
     applied, last = seen.node.record.host.applied, probing.comparison(seen)
     parts = list(last.differences) if last else changed_parts(applied, seen.host_settings)
     if not parts or not seen.node.is_managed:
-        return Worker(seen)
+        return PlannedWorker(seen)
     found = probing.stamped(seen, differences=parts)
     seen = seen.with_status(seen.node.status.model_copy(update={"host": found}))
     reboots = any(item.impact == "Reboot" for item in seen.declared.items)
     needs = Needs.REBOOT if reboots else Needs.DRAIN
-    return Worker(seen, tuple(Change(part, needs) for part in parts), note)
+    return PlannedWorker(seen, tuple(Change(part, needs) for part in parts), note)
 
 
 def _annotated(seen: Observation, name: str, value: str) -> Observation:

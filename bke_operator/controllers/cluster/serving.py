@@ -67,7 +67,7 @@ class ServingReconciler(Reconciler):
         if objection := certificates.objection(request, name, node.spec.ip, target):
             remedy = f"If it is right, run `kubectl certificate approve {which}`."
             return f"Not approving its serving certificate: {objection}. {remedy}", node.key
-        self._context.store.fence()
+        self._context.store.require_lead()
         await certificates.approve(workload.client, request)
         text = "Approved the kubelet's serving certificate."
         self._context.events.add(cluster, Event.CERTIFICATE_APPROVED, text, node)

@@ -49,7 +49,7 @@ class Handle:
 
     def require_lead(self) -> None:
         """Raise unless this replica still leads. Call it before changing anything else."""
-        self._context.store.fence()
+        self._context.store.require_lead()
 
     async def annotate(self, annotations: Mapping[str, str | None]) -> None:
         await self._context.store.annotate(self._began, dict(annotations))

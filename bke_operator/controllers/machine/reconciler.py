@@ -117,7 +117,7 @@ class MachineReconciler(Reconciler):
         """Guard it before it may claim a host, and tell Cluster API once that has joined."""
         own, worker, context = seen.bkemachine, seen.worker, self._context
         if changes := status.annotations(machine, worker):
-            context.store.fence()
+            context.store.require_lead()
             patch = {"metadata": {"uid": machine.uid, "annotations": changes}}
             self._api.machines.remember(await context.client.patch(MACHINES, machine.key, patch))
         if names.MACHINE_FINALIZER not in (finalizers := own.metadata.finalizers):
@@ -162,7 +162,7 @@ class MachineReconciler(Reconciler):
         context, owner = self._context, machine.key._replace(name=machine.machine_set)
         is_scale_in = bool(owner.name) and await context.all_stay((MACHINE_SETS, owner))
         for node in nodes:
-            context.store.fence()
+            context.store.require_lead()
             await context.client.delete(BKE_NODES, node.key, grace=None, uid=node.metadata.uid)
             if is_scale_in:  # a confirmation counts only after the deletion
                 await context.store.annotate(node, {names.CONFIRM_REMOVAL: "true"})
@@ -174,7 +174,7 @@ class MachineReconciler(Reconciler):
         return found
 
     async def _patch(self, own: BKEMachine, metadata: Object, **parts: Object) -> BKEMachine:
-        self._context.store.fence()
+        self._context.store.require_lead()
         patch = {"metadata": metadata | {"resourceVersion": own.metadata.resource_version}, **parts}
         stored = await self._context.client.patch(BKE_MACHINES, own.key, patch)
         return self._api.bkemachines.remember(stored)

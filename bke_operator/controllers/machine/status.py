@@ -79,7 +79,9 @@ def derive(seen: MachineObservation, now: datetime) -> MachineStatus:
 def annotations(machine: Machine, worker: Observation | None) -> dict[str, str | None]:
     """Return what has to change on a Machine, so that Cluster API neither drains nor repairs it."""
     wanted: dict[str, str | None] = dict.fromkeys(names.NO_DRAIN, names.OPERATOR)
-    wanted[names.SKIP_REMEDIATION] = names.OPERATOR if worker and _is_in_hand(worker) else None
+    wanted[names.SKIP_REMEDIATION] = (
+        names.OPERATOR if worker and _is_ours_to_repair(worker) else None
+    )
     return ours_to_change(machine.annotations, wanted)
 
 
@@ -89,7 +91,7 @@ def ours_to_change(present: dict[str, str], wanted: dict[str, str | None]) -> di
     return {name: wanted[name] for name in ours if present.get(name) != wanted[name]}
 
 
-def _is_in_hand(worker: Observation) -> bool:
+def _is_ours_to_repair(worker: Observation) -> bool:
     """Tell whether a worker is out of service by our doing, or a repair has a step left for it."""
     repair, record = worker.cluster and worker.cluster.spec.repair, worker.node.record
     may_be_repaired = repair and trouble.repairs_tried(worker) < len(repair.steps)

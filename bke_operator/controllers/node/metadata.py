@@ -56,7 +56,7 @@ class MetadataReconciler(Reconciler):
             wanted = wanted.but_for_labels(joined, owned)
         # Noted before it is set and until it is removed, so that a crash orphans nothing.
         owned = (await context.store.change_record(node, wanted.added_to)).record.owned
-        context.store.fence()
+        context.store.require_lead()
         joined = await workload.nodes.change(joined, lambda now: wanted.patch_for(now, owned))
         await context.store.change_record(node, lambda now: _versioned(wanted.noted_in(now), seen))
 

@@ -64,7 +64,7 @@ _FAILURE_EVENTS = {  # of the work that the engine does not run
 }
 
 
-class Progress:
+class StatusReporter:
     def __init__(
         self, context: Context, seen: Observation, decision: Decision, repeats: LastFailure | None
     ) -> None:
@@ -92,7 +92,7 @@ class Progress:
 
         A step that is over in no time is not worth showing, which costs a write.
         """
-        self._context.store.fence()
+        self._context.store.require_lead()
         self._end_step()
         is_new_state = state is not None and (state is not self._state or not self._seconds)
         self._state, self._step, self._began = state or self._state, step, time.monotonic()

@@ -28,7 +28,7 @@ from bke_operator.controllers.manager import Reconciler
 from bke_operator.controllers.node import requests, status
 from bke_operator.controllers.node.decision import Action, Decision, decide, same_failure
 from bke_operator.controllers.node.migration import migrate
-from bke_operator.controllers.node.progress import Progress
+from bke_operator.controllers.node.progress import StatusReporter
 from bke_operator.controllers.operations import OPERATIONS, join, probe, release, try_out
 from bke_operator.controllers.rollout import demand
 from bke_operator.controllers.wait import Wait
@@ -60,7 +60,7 @@ class _Running:
     inputs: str
     last: HistoryEntry | None  # in its record, when it began
     workload: Workload | None  # the connection that it works through
-    progress: Progress
+    progress: StatusReporter
     task: asyncio.Task[NodeStatus]
 
 
@@ -183,7 +183,7 @@ class NodeReconciler(Reconciler):
             if inputs.of_work(context.observe(context.store.latest(node))) != began:
                 return 0  # they changed while the status was written
             workload = context.connection(node.cluster_key).workload
-            progress = Progress(context, seen, decision, same_failure(seen, decision))
+            progress = StatusReporter(context, seen, decision, same_failure(seen, decision))
             if action is Action.JOIN and not node.spec.adopt:
                 seen = proved.for_join(seen, context.ledger(node.cluster_key).unproved())
             attempt = Attempt(seen, progress, Handle(context, node), workload)
@@ -245,7 +245,7 @@ def _is_pointless(running: _Running, seen: Observation) -> bool:
     return is_withdrawn and decision.action is Action.OPERATE
 
 
-async def _run(work: Work, attempt: Attempt, progress: Progress) -> NodeStatus:
+async def _run(work: Work, attempt: Attempt, progress: StatusReporter) -> NodeStatus:
     try:
         outcome = await work(attempt)
         kept = await progress.succeeded(outcome.events, outcome.joined, outcome.host)

@@ -23,8 +23,8 @@ def _of_health(seen: Observation) -> Iterator[str]:
     last, repair = seen.node.status.host, seen.cluster and seen.cluster.spec.repair
     if last and last.problem and not any(last.problem in e.cause for e in demand.delays(seen)):
         yield last.problem
-    if ailments := seen.ailments:
-        yield f"Its Node reports {few(ailments)}."
+    if unhealthy := seen.unhealthy_conditions:
+        yield f"Its Node reports {few(unhealthy)}."
     if seen.node.record.fenced:
         yield "It is fenced: its Node is marked out of service until its host is back."
     if last and last.power_problem and seen.bmc:

@@ -20,7 +20,7 @@ def _due(seen: Observation) -> str:
     return "SpecChanged" if seen.upgrade_is_due and not seen.version_problem else ""
 
 
-def _yields(seen: Observation) -> bool:
+def _lets_update_go_first(seen: Observation) -> bool:
     """Tell whether the upgrade lets an update go first.
 
     It does for one that may be due, or that may mend an upgrade which keeps failing.
@@ -49,7 +49,7 @@ UPGRADE = Operation(
         Reason.UPGRADE_FAILED,
     ),
     due=_due,
-    yields=_yields,
+    yields=_lets_update_go_first,
     brings=Delivery(
         on_worker=lambda seen: names.digest(seen.version),
         on_cluster=lambda cluster: names.digest(cluster.spec.settings.kubernetes_version),

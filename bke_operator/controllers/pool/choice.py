@@ -184,7 +184,7 @@ def first_to_go(
     return sorted(members, key=rank)
 
 
-def pardoned(record: PoolRecord, named: Collection[str]) -> PoolRecord:
+def after_retry(record: PoolRecord, named: Collection[str]) -> PoolRecord:
     """Return a pool's record after a retry of these addresses.
 
     Without addresses it means every failed join, and no unclean host.

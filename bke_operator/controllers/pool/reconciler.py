@@ -22,9 +22,9 @@ from bke_operator.controllers.pool.choice import (
     Member,
     PoolObservation,
     add_now,
+    after_retry,
     choose,
     first_to_go,
-    pardoned,
 )
 from bke_operator.controllers.wait import PAUSED, Wait
 from bke_operator.kube.client import ApiError, Conflict, NotFound
@@ -111,7 +111,7 @@ class PoolReconciler(Reconciler):
         for member in seen.members:
             if member.node.status.last_failure and (not named or member.ip in named):
                 await self._context.store.annotate(member.node, {names.RETRY: ""})
-        await self._write(pool, pardoned(pool.record, named), **{names.RETRY: None})
+        await self._write(pool, after_retry(pool.record, named), **{names.RETRY: None})
 
     async def _note(self, seen: PoolObservation, record: PoolRecord) -> None:
         """Store the pool's record, and announce each host that is newly set aside.
@@ -152,7 +152,7 @@ class PoolReconciler(Reconciler):
             wanted.append(obj)
 
         async def apply(obj: Object) -> None:
-            context.store.fence()
+            context.store.require_lead()
             try:
                 context.inventory.nodes.remember(await context.client.apply(obj))
             except ApiError as error:
@@ -181,7 +181,7 @@ class PoolReconciler(Reconciler):
             same |= {"resourceVersion": metadata.resource_version} if member.ip in replaced else {}
             latest = context.inventory.pools.get(pool.key)
             if latest and _request(latest) == _request(pool):
-                context.store.fence()
+                context.store.require_lead()
                 with suppress(Conflict):
                     await context.client.delete(BKE_NODES, metadata.key, grace=None, **same)
                     if member.registered:  # however many go, a scale-in is no accident
@@ -207,7 +207,7 @@ class PoolReconciler(Reconciler):
 
     async def _write(self, pool: BKENodePool, record: PoolRecord, **others: None) -> None:
         context = self._context
-        context.store.fence()
+        context.store.require_lead()
         await swap(context.client, context.inventory.pools, pool, recording(record, **others))
 
 

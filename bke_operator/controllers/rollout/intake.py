@@ -167,5 +167,5 @@ async def _create(
 ) -> BKERollout:
     manifest = rollouts.manifest(cluster, purpose, workers)
     manifest["metadata"]["annotations"] = {names.NODE_RECORD: str(record)}
-    context.store.fence()
+    context.store.require_lead()
     return context.inventory.rollouts.remember(await context.client.create(manifest))

@@ -30,7 +30,7 @@ def member_of(seen: Observation) -> Member:
     due, stops, delays = demand.due(seen), demand.stops(seen), demand.delays(seen)
     failing = bool(disruption and (node.status.last_failure or node.status.retry_count))
     settling, recovered = (_settling(seen), _has_just_recovered(seen)) if ready else (0, False)
-    sick, patience = ready and bool(seen.ailments), _patience(seen)
+    sick, patience = ready and bool(seen.unhealthy_conditions), _patience(seen)
     may_be_repaired = (down or sick) and cluster and cluster.spec.repair
     timers = [settling, patience, _CLOCK_SECONDS if recovered or may_be_repaired else 0]
     timers += [(each.until - seen.now).total_seconds() for each in delays if each.until]

@@ -170,7 +170,7 @@ class RolloutReconciler(Reconciler):
         for number, rollout in enumerate(ended):
             age = context.now() - datetime.fromisoformat(rollout.status.finished_at)
             if number >= KEPT_AT_MOST or age > KEPT_FOR:
-                context.store.fence()
+                context.store.require_lead()
                 await context.client.delete(BKE_ROLLOUTS, rollout.key, uid=rollout.metadata.uid)
 
     def _open(self, cluster: Key) -> list[BKERollout]:

@@ -34,7 +34,11 @@ async def choose_remedy(work: Work) -> None:
     tried = trouble.repairs_tried(seen) + 1
     await work.commit(lambda record: record.with_past(repairs=tried), step=chosen)
     serves = seen.joined and seen.joined.ready
-    wrong = f"Its Node reports {', '.join(seen.ailments)}" if serves else "It stays NotReady"
+    wrong = (
+        f"Its Node reports {', '.join(seen.unhealthy_conditions)}"
+        if serves
+        else "It stays NotReady"
+    )
     work.announce(f"{wrong}; trying: {chosen}.")
 
 
@@ -71,7 +75,7 @@ async def require_trouble(work: Work) -> Conclusion | None:
     if not (node and node.ready):
         return None
     is_prepared = work.notes.drains or work.notes.interrupted or work.notes.step == "Restart"
-    if is_prepared and given and given.ailments(node.conditions):
+    if is_prepared and given and given.unhealthy_conditions(node.conditions):
         return None
     return Conclusion(Result.CANCELLED, f"It has come back before its {work.notes.step}.")
 
@@ -90,7 +94,7 @@ async def await_health(work: Work) -> Again | None:
         raise work.failure("Its host is on again, and is not waited for.")
 
     def is_healthy(node: Node) -> bool:
-        return node.ready and not (given and given.ailments(node.conditions))
+        return node.ready and not (given and given.unhealthy_conditions(node.conditions))
 
     if await kubelet.soon(work, is_healthy):
         return None

@@ -104,7 +104,7 @@ async def _order_off(work: Work) -> tuple[Failure | None, datetime]:
 async def _require_need(work: Work) -> None:
     _require_node(work)
     node, handle = await work.live_node(), work.handle
-    is_well = node and node.ready and not work.seen.ailments
+    is_well = node and node.ready and not work.seen.unhealthy_conditions
     member = handle.member()
     demand = Demand(Purpose.REPAIR, work.operation.rules, "", is_asked=True)
     if is_well or work.seen.node.deleting or handle.wait_for(member, demand):

@@ -22,8 +22,8 @@ def of_worker(seen: Observation) -> Iterator[Condition]:
         yield condition("Schedulable", False, "Cordoned", cordon(seen))
     if proof := seen.node.record.proof:
         yield _proved(proof)
-    if ailments := seen.ailments:
-        yield condition(HEALTHY, False, "NodeCondition", f"Its Node reports {few(ailments)}.")
+    if unhealthy := seen.unhealthy_conditions:
+        yield condition(HEALTHY, False, "NodeCondition", f"Its Node reports {few(unhealthy)}.")
     last = probing.last_probe(seen)
     if seen.bmc and last and last.upkeep == probing.upkeep(seen):
         if last.power_problem:

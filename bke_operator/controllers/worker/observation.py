@@ -179,15 +179,15 @@ class Observation:
         )
 
     @property
-    def ailments(self) -> list[str]:
+    def unhealthy_conditions(self) -> list[str]:
         """The conditions of its Node that call for a repair."""
         repair = self.cluster and self.cluster.spec.repair
-        return repair.ailments(self.joined.conditions) if repair and self.joined else []
+        return repair.unhealthy_conditions(self.joined.conditions) if repair and self.joined else []
 
     @property
     def troubled_since(self) -> datetime | None:
         """Since when it has been down or unhealthy, by our own status."""
-        shown = self.node.status.conditions if self.ailments else ()
+        shown = self.node.status.conditions if self.unhealthy_conditions else ()
         sick = [datetime.fromisoformat(c.last_transition_time) for c in shown if c.type == HEALTHY]
         return min(filter(None, (self.down_since, *sick)), default=None)
 

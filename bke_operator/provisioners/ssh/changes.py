@@ -32,7 +32,7 @@ _RESTARTING_SECONDS = (0.5, 1, 2, 4)  # in which sshd may be about to listen aga
 
 
 @dataclass(frozen=True)
-class Worker:
+class JoinedHost:
     """A host that is ours, as it was last seen."""
 
     run: Runner

@@ -22,7 +22,7 @@ from bke_operator.provisioners.host import Changes, Facts, Report, Standing
 from bke_operator.provisioners.packages import Survey
 from bke_operator.provisioners.plan import Plan, Script, unix
 from bke_operator.provisioners.ssh import drift, installation, packages, pause, settings
-from bke_operator.provisioners.ssh.changes import SCRIPTS, Worker, confirm
+from bke_operator.provisioners.ssh.changes import SCRIPTS, JoinedHost, confirm
 from bke_operator.provisioners.ssh.drift import access, profiles
 from bke_operator.provisioners.ssh.files.delivery import Delivery
 from bke_operator.provisioners.ssh.files.distributor import Distributor, for_a_join
@@ -297,10 +297,10 @@ class RealHost:
             reason=Reason.RESET_FAILED,
         )
 
-    def _worker(self, facts: Facts) -> Worker:
+    def _worker(self, facts: Facts) -> JoinedHost:
         real = _real(facts)
         plan = drift.keeping_pause_image(self._plan, real.installed)
-        return Worker(self._run, plan, real.system, real.installed)
+        return JoinedHost(self._run, plan, real.system, real.installed)
 
     def _delivery(self, facts: Facts) -> Delivery:
         return Delivery(self._plan, _real(facts).system, self._run, self._distributor)

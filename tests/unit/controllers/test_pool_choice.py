@@ -16,9 +16,9 @@ from bke_operator.controllers.pool.choice import (
     Member,
     PoolObservation,
     add_now,
+    after_retry,
     choose,
     first_to_go,
-    pardoned,
 )
 from bke_operator.controllers.pool.status import derive
 
@@ -136,7 +136,7 @@ def test_three_rejected_logins_in_a_row_stop_a_pool_until_something_changes():
     assert (stopped.add, stopped.free, stopped.usable) == ([], 0, 0)
 
     assert chosen(record=record, addresses=TEN, inputs="new").add[0] == A
-    assert chosen(record=pardoned(record, ()), addresses=TEN).add[0] == A
+    assert chosen(record=after_retry(record, ()), addresses=TEN).add[0] == A
     assert chosen(record=record, addresses=["10.0.0.4-10"]).add[0] == D
 
 

@@ -66,6 +66,6 @@ def test_a_leader_that_stops_hands_over_at_once_and_is_fenced():
         await asyncio.sleep(1)
         assert leaders == ["b"]
         with pytest.raises(asyncio.CancelledError):
-            first.election.fence()
+            first.election.require_lead()
 
     simulate(play())

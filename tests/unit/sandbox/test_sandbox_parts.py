@@ -102,7 +102,7 @@ def test_scaling_fills_gaps_and_leaves_other_nodes_alone() -> None:
 
 
 def test_numbered_workers_have_addresses_of_their_own() -> None:
-    workers = [*map(scaling.worker, range(5000)), scaling.probe()]
+    workers = [*map(scaling.worker, range(5000)), scaling.dry_run_bkenode()]
     addresses = {ipaddress.ip_address(worker["spec"]["ip"]) for worker in workers}
 
     assert len(addresses) == len(workers)

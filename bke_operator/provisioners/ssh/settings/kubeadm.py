@@ -52,7 +52,7 @@ def join_configuration(plan: Plan, facts: SystemFacts, name: str) -> str:
         config["apiVersion"] = "kubeadm.k8s.io/v1beta4"
         config["timeouts"] = {"discovery": "1m"}
         registration["kubeletExtraArgs"] = [{"name": k, "value": v} for k, v in flags.items()]
-    if _may_wait_for_kubelet(plan):
+    if _can_skip_kubelet_wait(plan):
         config["skipPhases"] = ["kubelet-wait-bootstrap"]
     if ignored := passed_over(plan, facts):
         registration["ignorePreflightErrors"] = ignored
@@ -60,7 +60,7 @@ def join_configuration(plan: Plan, facts: SystemFacts, name: str) -> str:
     return yaml.safe_dump(config, default_style='"')
 
 
-def _may_wait_for_kubelet(plan: Plan) -> bool:
+def _can_skip_kubelet_wait(plan: Plan) -> bool:
     """Tell whether join.sh may wait for the kubelet in kubeadm's place.
 
     kubeadm looks once a second, and join.sh ten times. Before 1.34, or without this gate, the same

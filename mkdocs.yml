@@ -42,6 +42,7 @@ nav:
       - tasks/gpu-workers.md
       - tasks/autoscaling.md
       - tasks/cluster-api.md
+      - tasks/free-a-stuck-rollout.md
       - tasks/survive-a-dead-host.md
       - tasks/replace-a-host.md
       - tasks/pause-and-maintenance.md

@@ -14,9 +14,6 @@ spec:
       labels:
         - key: example.com/pool
           value: general
-      kubelet:
-        extraArgs:
-          max-pods: "110"
   # registries:
   #   - host: registry.example.com
   #     mirrors: ["https://mirror.example.com"]

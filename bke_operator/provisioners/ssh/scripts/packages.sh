@@ -1,7 +1,7 @@
 # shellcheck shell=sh
 # The host's own packages, with apt or dnf. Those in $spared and $excluded stay as they are, and
 # apt takes a new one in its version in $preferred.
-: "${state:?}" "${spared:?}"
+: "${state:?}" "${spared:?}" "${newline:?}"
 package_unit=bke-operator-packages
 pins=/run/bke-operator-apt.preferences
 
@@ -55,9 +55,16 @@ installed_version() {
 
 # Only an answer counts. There is none while a package's script has systemd execute itself anew.
 await_packages() {
-  until systemctl show -p ActiveState "$package_unit" 2>/dev/null | grep -qxE 'ActiveState=(inactive|failed)'; do
-    package_pid=$(main_pid "$package_unit")
-    if [ "$package_pid" = 0 ] || ! tail -f -s 0.02 --pid="$package_pid" /dev/null; then sleep 0.05; fi
+  while :; do
+    unit_is=$(systemctl show -p ActiveState -p MainPID "$package_unit" 2>/dev/null) || true
+    case $unit_is in
+      *ActiveState=inactive* | *ActiveState=failed*) return 0 ;;
+      *MainPID=[1-9]*)
+        unit_is=${unit_is#*MainPID=}
+        tail -f -s 0.02 --pid="${unit_is%%"$newline"*}" /dev/null || sleep 0.2
+        ;;
+      *) sleep 0.05 ;;
+    esac
   done
 }
 

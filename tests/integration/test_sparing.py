@@ -85,6 +85,7 @@ def test_replicas_that_fit_nowhere_else_are_named_before_their_worker_reboots(fl
     assert said in plan_of_maintenance(fleet, tmp_path)["outages"][0]
     assert said in cli(fleet, "reboot", "a").stderr
     fleet.join("b")
+    until(lambda: not fleet.node("b")["spec"].get("taints"))  # that of a new Node goes a bit later
     with lowest_ready(fleet, "web") as lowest:
         assert said not in cli(fleet, "reboot", "a").stderr
     assert lowest() >= 2

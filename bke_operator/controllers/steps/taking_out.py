@@ -47,6 +47,15 @@ def take_turn(*, drains: Condition = always) -> Step:
     async def take_turn(work: Work) -> Again | Conclusion | None:
         if again := await await_turn.run(work):
             return again
+        try:
+            return await go_out(work)
+        except GivenUp:
+            if not (wait := _holding_back(work)):
+                raise
+        await lift_marks(work.attempt, stays=True)  # another has reached the same turn first
+        return Again(wait.message, PREPARED_SECONDS, pause=0)
+
+    async def go_out(work: Work) -> Again | Conclusion | None:
         will_drain = await drains(work)
         if will_drain and not work.notes.drains and await hooks.are_due(work):
             if work.notes.stage is Stage.PREPARE:

@@ -20,7 +20,7 @@ def stages(world):
 
 def watching(world):
     """Return a list that gets who is out, and who prepares, after each write."""
-    seen = []
+    seen = [(set(), set())]
 
     def note(kind, *_):
         if kind == "bkenodes":
@@ -50,6 +50,8 @@ async def test_the_next_prepare_meanwhile_and_keep_their_order(limit):
     assert max(len(out | preparing) for out, preparing in seen) > limit
     assert max(len(preparing) for _, preparing in seen) <= limit
     assert [world.history(name, "Upgrade") for name in WORKERS] == [["Succeeded"]] * 8
+    grants = itertools.pairwise(preparing for _, preparing in seen)
+    assert tuple(name for before, after in grants for name in sorted(after - before)) == WORKERS
     if limit == 1:
         assert not [preparing for out, preparing in seen if "a" in out and preparing]
         assert tuple(dict.fromkeys(name for out, _ in seen for name in out)) == WORKERS

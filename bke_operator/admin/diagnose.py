@@ -6,23 +6,18 @@ from dataclasses import replace
 from functools import partial
 
 from bke_operator.admin import access
-from bke_operator.admin.checking.sources import Cluster, Sources, connector
+from bke_operator.admin.reader import Cluster, Reader
 from bke_operator.api import names
 from bke_operator.api.base import Key
 from bke_operator.api.errors import Error, Failure
 from bke_operator.api.node import BKENode
-from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.states import Provisioning, State
 from bke_operator.controllers.proof import checks, pod
 from bke_operator.controllers.proof.checks import Findings
 from bke_operator.kube.client import ApiError, Client
-from bke_operator.kube.resources import BKE_NODES, BKE_PROFILES
-from bke_operator.management.inventory import in_force
+from bke_operator.kube.resources import BKE_NODES
 from bke_operator.management.keys import KEY_SECRET
-from bke_operator.provisioners import references
 from bke_operator.provisioners.host import Changes, Facts, Host, Standing
-from bke_operator.provisioners.plan import Plan, select
-from bke_operator.provisioners.profiles import merge
 from bke_operator.provisioners.ssh.transport.login import printable
 from bke_operator.workload.connection import Workload
 from bke_operator.workload.nodes import Node
@@ -36,19 +31,15 @@ async def diagnose(client: Client, namespace: str, name: str) -> tuple[list[str]
     lines, kept = list(_status(node)), list(_evidence(node))
     if node.provisioning is Provisioning.KWOK:
         return [*lines, "It is a fake node, and has no host."], True
-    sources = Sources(client, {})
-    cluster, unread = await sources.cluster(node.cluster_key)
     try:
-        plan = await sources.plan(node, cluster)
-        try:
-            plan = await _with_profiles(client, await sources.with_cluster_secrets(plan))
-        except Error as error:
-            unread = unread or error
-        if unread:
-            lines.append(f"Its cluster's settings cannot be read, and are not compared: {unread}")
-        async with connector().open(plan) as host:
-            tried = partial(_try_pod, sources, client, cluster, node, host)
-            said, well = await _host(host, node, None if unread else tried)
+        async with Reader(client) as reader:
+            cluster = await reader.cluster(node.cluster_key)
+            plan, unread = await reader.plan(cluster, node)
+            if unread:
+                lines += [f"Its cluster's settings cannot be read, and are not compared: {unread}"]
+            async with reader.open(plan) as host:
+                tried = partial(_try_pod, reader, client, cluster, node, host)
+                said, well = await _host(host, node, None if unread else tried)
     except Failure as failure:
         said, well = [f"Problem: {failure}"], False
     except ApiError as error:
@@ -122,26 +113,27 @@ async def _host(
 
 
 async def _try_pod(
-    sources: Sources, client: Client, cluster: Cluster, node: BKENode, host: Host, facts: Facts
+    reader: Reader, client: Client, cluster: Cluster, node: BKENode, host: Host, facts: Facts
 ) -> Findings:
     """Try a Pod as a change does, and compare what fails with one of the other workers."""
-    async with sources.connected(node.cluster_key) as workload:
-        own = workload.nodes.cached(node.node_name)
-        if not (own and own.ready):
-            return Findings(left_out={checks.ADDRESS: "its Node is not Ready"})
-        subject = pod.Subject(workload, own, host, host.pause_image(facts), by="diagnose")
+    workload = cluster.workload
+    own = workload and workload.nodes.cached(node.node_name)
+    if not (workload and own and own.ready):
+        return Findings(left_out={checks.ADDRESS: "its Node is not Ready"})
+    subject = pod.Subject(workload, own, host, host.pause_image(facts), by="diagnose")
 
-        async def stand_in(wanted: Collection[str]) -> Findings | None:
-            if not (other := await _neighbour(client, node, workload)):
-                return None
-            with suppress(Failure):
-                async with connector().open(await sources.plan(other[0], cluster)) as there:
-                    in_its_place = replace(subject, node=other[1], host=there, instead_of=own)
-                    return await pod.try_out(in_its_place, wanted)
+    async def stand_in(wanted: Collection[str]) -> Findings | None:
+        if not (other := await _neighbour(client, node, workload)):
             return None
+        with suppress(Failure):
+            plan, _ = await reader.plan(cluster, other[0])
+            async with reader.open(plan) as there:
+                in_its_place = replace(subject, node=other[1], host=there, instead_of=own)
+                return await pod.try_out(in_its_place, wanted)
+        return None
 
-        found = await pod.try_out(subject, await pod.every_check(subject, cluster.spec))
-        return await pod.compared(subject, found, stand_in)
+    found = await pod.try_out(subject, await pod.every_check(subject, cluster.own.spec))
+    return await pod.compared(subject, found, stand_in)
 
 
 async def _neighbour(
@@ -154,16 +146,6 @@ async def _neighbour(
         if is_fit and not is_shut and (its_node := workload.nodes.cached(other.node_name)):
             return other, its_node
     return None
-
-
-async def _with_profiles(client: Client, plan: Plan) -> Plan:
-    node = plan.node
-    stored = map(
-        BKEHostProfile.model_validate, await client.items(BKE_PROFILES, node.key.namespace)
-    )
-    own = in_force(each for each in stored if each.cluster_key == node.cluster_key)
-    declared = merge(select(own, node, plan.cluster) if node.is_managed else ())
-    return await references.with_contents(client, replace(plan, declared=declared))
 
 
 def _evidence(node: BKENode) -> Iterator[str]:

@@ -7,19 +7,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from bke_operator.admin import access, rollouts
-from bke_operator.admin.checking.sources import Sources
-from bke_operator.admin.planning.workers import observations
+from bke_operator.admin.reader import Reader
 from bke_operator.api import names
 from bke_operator.api.base import Key
-from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
 from bke_operator.api.node import BKENode
-from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.rollout import BKERollout, PatchSettings
 from bke_operator.controllers.worker.observation import Observation
 from bke_operator.kube.client import Client
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_PROFILES
-from bke_operator.management.inventory import in_force
 from bke_operator.provisioners.packages import PATTERN, Order, Patch, Survey
 from bke_operator.workload.connection import Workload
 
@@ -52,18 +47,18 @@ async def earlier(client: Client, namespace: str, asked: PatchSettings) -> BKERo
 async def preview(client: Client, nodes: Sequence[BKENode], asked: PatchSettings) -> list[Preview]:
     namespace, found = nodes[0].key.namespace, list[Preview]()
     like = await earlier(client, namespace, asked)
-    profiles = list(map(BKEHostProfile.model_validate, await client.items(BKE_PROFILES, namespace)))
     for key in sorted({node.cluster_key for node in nodes}):
         members = [node for node in nodes if node.cluster_key == key]
         if not await access.may_read_kubeconfig(client, key):
             found += map(_counted, members)
             continue
-        async with Sources(client, {}).connected(key) as workload:
-            cluster = BKECluster.model_validate(await client.get(BKE_CLUSTERS, key) or {})
-            own = in_force(each for each in profiles if each.cluster_key == key)
-            every = observations(client, cluster, workload, own, members)
+        async with Reader(client) as reader:
+            cluster = await reader.cluster(key)
+            if not (workload := cluster.workload):
+                raise Error(f"cannot read the cluster of {key}: {cluster.unread}")
+            every = (reader.observe(cluster, node) for node in members)
             surveys = await asyncio.gather(*(_survey(seen, workload, asked) for seen in every))
-        order = Order.of(asked, cluster.spec.patch_policy, like)
+        order = Order.of(asked, cluster.own.spec.patch_policy, like)
         for node, survey in zip(members, surveys, strict=True):
             try:
                 if isinstance(survey, Error):

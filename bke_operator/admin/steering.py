@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from bke_operator.admin import access, rollouts
-from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.progress import Selection
+from bke_operator.admin.reader import Reader
 from bke_operator.api import names
 from bke_operator.api import rollout as api
 from bke_operator.api.base import Key
@@ -18,9 +18,8 @@ from bke_operator.api.rollout import BKERollout, PatchSettings, Workers
 from bke_operator.api.wording import listed
 from bke_operator.controllers.worker import asked
 from bke_operator.kube.client import ApiError, Client
-from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES, NODES
+from bke_operator.kube.resources import BKE_CLUSTERS, BKE_NODES
 from bke_operator.workload import departure
-from bke_operator.workload.nodes import Node
 
 _LOOK_SECONDS = 5
 
@@ -66,10 +65,11 @@ async def _outages(client: Client, key: Key, chosen: set[str]) -> list[str]:
     if not await access.may_read_kubeconfig(client, key):
         raise Error(f"that takes the role {names.ADMIN_ROLE}")
     drain = BKECluster.model_validate(await client.get(BKE_CLUSTERS, key) or {}).spec.drain
-    async with Sources(client, {}).workload(key) as workload:
-        every = list(map(Node.of, await workload.items(NODES)))
+    async with Reader(client) as reader:
+        workload = await reader.workload(key)
+        every = workload.nodes.all()
         own = (node for node in every if node.name in chosen)
-        looks = (departure.outages(workload, node, every, drain, fewest=2) for node in own)
+        looks = (departure.outages(workload.client, node, every, drain, fewest=2) for node in own)
         return [line for lines in await asyncio.gather(*looks) for line in lines]
 
 

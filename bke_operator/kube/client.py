@@ -9,7 +9,7 @@ import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import aiohttp
 import orjson
@@ -49,6 +49,12 @@ class NotFound(ApiError):
 
 class Conflict(ApiError):
     """The object exists already, or is no longer the one that the request was made for."""
+
+
+class Source(Protocol):
+    """What reads objects by their names, as a `Client` does."""
+
+    async def get(self, resource: Resource, key: Key) -> Object | None: ...
 
 
 async def _anonymous() -> str:

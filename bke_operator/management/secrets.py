@@ -6,7 +6,7 @@ from bke_operator.api import names
 from bke_operator.api.base import Key, Object, SecretRef
 from bke_operator.api.errors import Failure
 from bke_operator.api.states import Reason
-from bke_operator.kube.client import Client
+from bke_operator.kube.client import Client, Source
 from bke_operator.kube.resources import SECRETS
 
 
@@ -25,7 +25,7 @@ def text_of(secret: Object) -> dict[str, str]:
     return {name: value.decode(errors="replace").rstrip("\r\n") for name, value in values}
 
 
-async def read_labelled(client: Client, key: Key) -> dict[str, str]:
+async def read_labelled(client: Source, key: Key) -> dict[str, str]:
     return labelled_text(key, await client.get(SECRETS, key))
 
 

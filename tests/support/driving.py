@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 
-from bke_operator.admin.checking.sources import Sources
+from bke_operator.admin.reader import Reader
 from bke_operator.api.base import Key, Object
 from bke_operator.api.errors import Failure
 from bke_operator.api.node import BKENode
@@ -82,10 +82,9 @@ async def _main(kubeconfig: str, cache: str, bundle: str, namespace: str, name: 
     results = {}
     async with Client(from_secret(await asyncio.to_thread(Path(kubeconfig).read_bytes))) as client:
         node = BKENode.model_validate(await client.get(BKE_NODES, Key(namespace, name)))
-        sources = Sources(client, {})
-        cluster, unread = await sources.cluster(node.cluster_key)
+        async with Reader(client) as reader:
+            plan, unread = await reader.plan(await reader.cluster(node.cluster_key), node)
         assert not unread, unread
-        plan = await sources.with_cluster_secrets(await sources.plan(node, cluster))
     try:
         async with Connector(ArtifactStore(Path(cache), Path(bundle))).open(plan) as host:
             for call in calls:

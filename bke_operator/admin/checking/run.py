@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from bke_operator.admin.checking import rules
 from bke_operator.admin.checking.files import Manifest
 from bke_operator.admin.checking.rules import Remark, Verdict
-from bke_operator.admin.checking.sources import Cluster, Sources, connector
+from bke_operator.admin.reader import Cluster, Reader
 from bke_operator.api import names
 from bke_operator.api.base import Key, Metadata, Object
 from bke_operator.api.checks import Check, Finding
@@ -60,7 +60,8 @@ async def check(
             if not (isinstance(error, ApiError) and error.status == 403):
                 client = None  # whereas one who may not list all namespaces may yet read their own
         report.verdicts = rules.judge(manifests, namespace or "default", stored, clusters)
-        await _Run(client, report, stored).check_nodes(ssh)
+        reader = await stack.enter_async_context(Reader(client, report.verdicts))
+        await _Run(reader, report, stored).check_nodes(ssh)
     report.verdicts = [v for v in report.verdicts if not v.secret or v.remarks]
     if not report.verdicts:
         raise Error("there is no BKENode or BKECluster in these files")
@@ -75,9 +76,8 @@ def _namespace_of(manifests: Sequence[Manifest]) -> str:
 
 
 class _Run:
-    def __init__(self, client: Client | None, report: Report, stored: dict[Key, BKENode]) -> None:
-        self._report, self._stored = report, stored
-        self._sources = Sources(client, {(each.kind, each.key): each for each in report.verdicts})
+    def __init__(self, reader: Reader, report: Report, stored: dict[Key, BKENode]) -> None:
+        self._reader, self._report, self._stored = reader, report, stored
         self._nodes = [
             (verdict, verdict.node)
             for verdict in report.verdicts
@@ -96,31 +96,34 @@ class _Run:
         for node in self._stored.values():
             named[node.cluster_key, node.node_name].add(node.key)
         for key, cluster in clusters.items():
-            for member in cluster.nodes.values():
+            for member in cluster.workload.nodes.all() if cluster.workload else ():
                 cloned[key, member.machine_id].add(member.key)
         for verdict, node in self._nodes:
             cluster, key = clusters[node.cluster_key], node.cluster_key
+            workload = cluster.workload
             host = hosts.get(node.key) or Facts(node.node_name, Standing.UNMARKED)
             if not host.node_name or (node.spec.adopt and not verdict.host_checked):
                 found = list(host.findings)
             else:
-                namesake, rivals = cluster.nodes.get(host.node_name), named[key, host.node_name]
+                namesake = workload.nodes.cached(host.node_name) if workload else None
+                owner = names.owner_id(cluster.info.uid, *node.key)
+                rivals = named[key, host.node_name]
                 twins = cloned[key, host.machine_id] if host.machine_id else set()
-                found = preflight.findings(node, cluster.owner(node), host, namesake, rivals, twins)
+                found = preflight.findings(node, owner, host, namesake, rivals, twins)
                 rivals.add(node.key)
                 twins.add(Key("", host.node_name))
             verdict.node_name = host.node_name
             verdict.remarks += (
-                _remark(f) for f in found if cluster.info or f.check not in _NEED_THE_CLUSTER
+                _remark(f) for f in found if workload or f.check not in _NEED_THE_CLUSTER
             )
 
     async def _inspect(self, clusters: dict[Key, Cluster]) -> dict[Key, Facts]:
-        hosts, ssh = {}, connector()
+        hosts = {}
 
         async def inspect(verdict: Verdict, node: BKENode) -> None:
             try:
-                plan = await self._sources.plan(node, clusters[node.cluster_key])
-                async with ssh.open(plan) as host:
+                plan, _ = await self._reader.plan(clusters[node.cluster_key], node)
+                async with self._reader.open(plan) as host:
                     hosts[node.key] = await host.inspect()
                     stored = self._stored.get(node.key)
                     joined = stored and stored.status.node_ref and stored.pin(names.PIN_NODE)
@@ -138,16 +141,16 @@ class _Run:
         return hosts
 
     async def _cluster(self, key: Key) -> Cluster:
-        cluster, error = await self._sources.cluster(key)
-        if error:
+        cluster = await self._reader.cluster(key)
+        if error := cluster.unread:
             what = "Node names, versions, adoption"
             what += "" if cluster.target.endpoint else " and the way to the API server"
             self._report.skipped.append(f"what needs the cluster of {key} ({what}): {error}")
         for verdict, node in self._nodes:
             real = node.provisioning is Provisioning.SSH and not node.spec.adopt
-            if cluster.info and real and node.cluster_key == key:
+            if cluster.workload and real and node.cluster_key == key:
                 verdict.remarks += (
-                    Remark("ClusterNotReady", m) for m in obstacles(cluster.info, cluster.spec)
+                    Remark("ClusterNotReady", m) for m in obstacles(cluster.info, cluster.own.spec)
                 )
         return cluster
 

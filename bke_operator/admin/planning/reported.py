@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from bke_operator.admin.planning.workers import observations
+from bke_operator.admin.reader import Cluster, Reader
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object, key_of
 from bke_operator.api.cluster import BKECluster
@@ -41,8 +41,9 @@ def workload(
     if address := cluster.status.control_plane_endpoint:
         info = replace(info, endpoint=f"{address.host}:{address.port}")
     found = Workload(client, Nodes(client), info)
-    for seen in observations(client, cluster, found, (), joined):
-        found.nodes.cache.remember(_node(seen))
+    reader, known = Reader(client), Cluster(cluster, workload=found)
+    for node in joined:
+        found.nodes.cache.remember(_node(reader.observe(known, node)))
     return found
 
 

@@ -8,10 +8,10 @@ from functools import partial
 
 from bke_operator.admin import access, rollouts
 from bke_operator.admin.checking.files import Manifest
-from bke_operator.admin.checking.sources import Sources
 from bke_operator.admin.planning import membership, obstacles, reported, snapshot
 from bke_operator.admin.planning.overlay import Objects, Value, overlaid
-from bke_operator.admin.planning.workers import DRAIN, REBOOT, PlannedWorker, examined, observations
+from bke_operator.admin.planning.workers import DRAIN, REBOOT, PlannedWorker, examined
+from bke_operator.admin.reader import Cluster, Reader
 from bke_operator.api import names
 from bke_operator.api.base import Key, Object
 from bke_operator.api.cluster import BKECluster
@@ -95,9 +95,11 @@ async def plan(
         own = in_force(each for each in objects.profiles.values() if each.cluster_key == key)
         cluster = demand.with_profiles(objects.clusters[key], own)
         going = tuple(each for each in under_way if each.cluster_key == key)
-        planner = partial(_Planner, client, objects, cluster, own, going)
+        reader = Reader(client)
+        planner = partial(_Planner, reader, objects, cluster, own, going)
         if await access.may_read_kubeconfig(client, key):
-            async with Sources(client, {}).connected(key) as workload:
+            async with reader:
+                workload = await reader.workload(key)
                 plans.append(await planner(workload).plan(ssh=ssh, copies=copies))
         elif copies:
             raise Error(f"--rehearse copies the cluster, which takes the role {names.ADMIN_ROLE}")
@@ -109,7 +111,7 @@ async def plan(
 
 @dataclass
 class _Planner:
-    client: Client
+    reader: Reader
     objects: Objects
     cluster: BKECluster
     profiles: tuple[BKEHostProfile, ...]
@@ -197,13 +199,10 @@ class _Planner:
                 yield Value(f"{kind} {key.name} {membership.PRUNED}")
 
     def _observations(self) -> Iterator[Observation]:
-        every = (node for _, node in sorted(self.objects.nodes.items()))
-        nodes = [
-            n for n in every if n.cluster_key == self.cluster.key and not n.spec.is_control_plane
-        ]
-        for seen in observations(self.client, self.cluster, self.workload, self.profiles, nodes):
-            pool = self.objects.pools.get(seen.node.pool_key) if seen.node.pool_key else None
-            yield replace(seen, rollouts=self.rollouts, pool=pool)
+        cluster = Cluster(self.cluster, self.profiles, self.objects.pools, self.workload)
+        for _, node in sorted(self.objects.nodes.items()):
+            if node.cluster_key == self.cluster.key and not node.spec.is_control_plane:
+                yield replace(self.reader.observe(cluster, node), rollouts=self.rollouts)
 
     def _at_once(self, workers: Sequence[PlannedWorker]) -> Iterator[Step]:
         for worker in workers:

@@ -1,29 +1,19 @@
 """Observing a worker as the operator would, and finding what would change on it."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from datetime import UTC, datetime
 from itertools import islice
 
-from bke_operator.admin.checking.sources import connector
 from bke_operator.admin.planning.overlay import Value
 from bke_operator.api import names
-from bke_operator.api.cluster import BKECluster
 from bke_operator.api.errors import Error
-from bke_operator.api.node import BKENode
-from bke_operator.api.profile import BKEHostProfile
 from bke_operator.api.record import Purpose
-from bke_operator.api.states import Provisioning
 from bke_operator.controllers.worker import probing
 from bke_operator.controllers.worker.observation import Observation
-from bke_operator.kube.client import Client
-from bke_operator.management.keys import KeyStore
 from bke_operator.provisioners import redaction
 from bke_operator.provisioners.host import Change, Needs
-from bke_operator.provisioners.kwok import FakeHosts
 from bke_operator.provisioners.plan import changed_parts
-from bke_operator.provisioners.real import RealHosts
 from bke_operator.workload.connection import Workload
 
 DRAIN, REBOOT = "drain", "reboot"
@@ -87,22 +77,6 @@ class PlannedWorker:
     def _updated(self) -> Iterator[Value]:
         for change in self.changes:
             yield from [Value(*each) for each in change.values] or [Value(change.what)]
-
-
-def observations(
-    client: Client,
-    cluster: BKECluster,
-    workload: Workload,
-    profiles: tuple[BKEHostProfile, ...],
-    nodes: Iterable[BKENode],
-) -> Iterator[Observation]:
-    """Observe these workers of a cluster as the operator does."""
-    keys = KeyStore(client, in_use=lambda: True)  # so it never makes a key
-    now, real = datetime.now(UTC), RealHosts(client, keys, connector())
-    for node in nodes:
-        hosts = real if node.provisioning is Provisioning.SSH else FakeHosts()
-        found = workload.nodes.cached(node.node_name)
-        yield Observation(node, now, hosts, cluster, workload.info, found=found, profiles=profiles)
 
 
 async def examined(seen: Observation, workload: Workload, *, ssh: bool) -> PlannedWorker:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from bke_operator.api import names, tables
 from bke_operator.api.base import Kubelet, fingerprint
@@ -58,6 +59,7 @@ class Plan:
     # The template's flags, once filled in; or those that a host had before it was taken over.
     base_flags: Mapping[str, str] = field(default_factory=dict)
     base_containerd: tables.Table | None = field(default=None, repr=False)  # of such a host
+    base_pause_image: str = ""  # the host's own, where the plan's would differ only in its tag
     declared: Declared = field(default_factory=Declared)  # by its profiles
     contents: Mapping[str, bytes] = field(default_factory=dict, repr=False)  # of their files
     unreadable: str = ""  # why the content of one of them is missing
@@ -79,6 +81,13 @@ class Plan:
     def flags(self) -> dict[str, str]:
         kept = {n: v for n, v in self.base_flags.items() if not self.declared.hidden_by(n)}
         return kept | self.kubelet.flags
+
+    @cached_property
+    def cri(self) -> tables.Table:
+        """The CRI plugin's settings. The BKECluster's count as a profile beneath the real ones."""
+        kept = {"sandbox_image": self.base_pause_image} if self.base_pause_image else {}
+        declared = tables.below(self.declared.table("containerd"), "cri")
+        return kept | tables.patched(self.cluster.containerd.cri, declared)
 
     @property
     def obstacle(self) -> str:

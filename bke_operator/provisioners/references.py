@@ -13,7 +13,7 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.profile import File
 from bke_operator.api.sealing import SealError
 from bke_operator.api.states import Reason
-from bke_operator.kube.client import ApiError, Client
+from bke_operator.kube.client import ApiError, Source
 from bke_operator.kube.resources import CONFIG_MAPS, KUBELET_CONFIGS, SECRETS
 from bke_operator.management.inventory import secrets_of
 from bke_operator.management.keys import KeyStore
@@ -38,7 +38,7 @@ async def read_password(keys: KeyStore, node: BKENode) -> str:
         raise Failure(Reason.CREDENTIALS_UNAVAILABLE, f"{subject} {error}.") from None
 
 
-async def read_secrets(client: Client, node: BKENode, cluster: ClusterSpec) -> Secrets:
+async def read_secrets(client: Source, node: BKENode, cluster: ClusterSpec) -> Secrets:
     """Read those for the login, and for the cluster's registries, proxy and files.
 
     A host that leaves needs the latter only hidden in what it prints, and goes without any.
@@ -52,17 +52,17 @@ async def read_secrets(client: Client, node: BKENode, cluster: ClusterSpec) -> S
     return found
 
 
-async def read_cluster_secrets(client: Client, cluster: BKECluster) -> Secrets:
+async def read_cluster_secrets(client: Source, cluster: BKECluster) -> Secrets:
     return await _read_all(
         client, cluster.metadata.namespace, set(secrets_of_cluster(cluster.spec))
     )
 
 
-async def _read_all(client: Client, namespace: str, wanted: set[str]) -> Secrets:
+async def _read_all(client: Source, namespace: str, wanted: set[str]) -> Secrets:
     return {name: await read_labelled(client, Key(namespace, name)) for name in sorted(wanted)}
 
 
-async def read_script(client: Client, namespace: str, hook: Hook) -> Script:
+async def read_script(client: Source, namespace: str, hook: Hook) -> Script:
     key = Key(namespace, hook.config_map)
     data = (await client.get(CONFIG_MAPS, key) or {}).get("data", {})
     if hook.key not in data:
@@ -71,7 +71,7 @@ async def read_script(client: Client, namespace: str, hook: Hook) -> Script:
     return Script(str(hook), data[hook.key], hook.timeout_seconds)
 
 
-async def read_content(client: Client, namespace: str, file: File) -> tuple[bytes, str]:
+async def read_content(client: Source, namespace: str, file: File) -> tuple[bytes, str]:
     """Return what a profile's file refers to, and the UID of the object that holds it."""
     ref = file.ref
     assert ref
@@ -88,7 +88,7 @@ async def read_content(client: Client, namespace: str, file: File) -> tuple[byte
     return values[ref.key], holder["metadata"]["uid"]
 
 
-async def with_contents(client: Client, plan: Plan) -> Plan:
+async def with_contents(client: Source, plan: Plan) -> Plan:
     """Add to a plan the contents of the ConfigMaps and Secrets that its profiles name.
 
     One that cannot be read holds up an update, and neither a reboot nor a repair.
@@ -104,7 +104,7 @@ async def with_contents(client: Client, plan: Plan) -> Plan:
     return replace(plan, contents=contents, unreadable=unreadable)
 
 
-async def with_template(client: Client, plan: Plan) -> Plan:
+async def with_template(client: Source, plan: Plan) -> Plan:
     ref = plan.cluster.kubelet_config_ref
     if not (plan.target.direct and ref and ref.name):
         return plan

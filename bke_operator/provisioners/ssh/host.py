@@ -49,8 +49,6 @@ class RealFacts(Facts):
 
 class RealHost:
     def __init__(self, plan: Plan, runner: Runner, distributor: Distributor) -> None:
-        declared = plan.declared.table("containerd")
-        plan = replace(plan, cluster=containerd.with_declared(plan.cluster, declared))
         self._given, self._run, self._distributor = plan, runner, distributor
         self._serving_peers = ExitStack()
         self._plan = settings.with_template(plan, plan.node.node_name, {})

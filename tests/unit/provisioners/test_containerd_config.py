@@ -1,15 +1,21 @@
 """containerd's configuration, read back with a TOML parser."""
 
 import tomllib
+from dataclasses import replace
 
 import pytest
 
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.cluster_config import Repo
 from bke_operator.api.errors import Failure
+from bke_operator.api.node import BKENode
+from bke_operator.api.profile import BKEHostProfile
+from bke_operator.api.target import Target
 from bke_operator.api.versions import Version
+from bke_operator.provisioners.plan import Plan
+from bke_operator.provisioners.profiles import merge
 from bke_operator.provisioners.ssh import pause
-from bke_operator.provisioners.ssh.settings import containerd, registries
+from bke_operator.provisioners.ssh.settings import containerd, pause_image, registries
 from bke_operator.provisioners.ssh.settings.containerd import CONFIG
 from bke_operator.provisioners.ssh.settings.registries import CERTS_DIR, RegistryAccess
 from bke_operator.provisioners.ssh.transport.shell import Result
@@ -21,6 +27,7 @@ PAUSE = "registry.k8s.io/pause:3.10.1"
 PULL = {"capabilities": ["pull", "resolve"]}
 LOGIN = ("bke", 'a"\n[x]\\密码')
 AUTH = {"auth": {"username": LOGIN[0], "password": LOGIN[1]}}
+WORKER = BKENode.model_validate({"spec": {"ip": "10.0.0.5"}})
 IMAGE_REPO = {"domain": "hub.example", "ip": "192.0.2.1", "port": "40443", "prefix": "kubernetes"}
 
 
@@ -32,8 +39,10 @@ def cluster(cri=None, param=None, **settings):
 
 
 def render(*accesses, spec=None, version="v2.1.1", systemd=True):
+    spec = spec or cluster()
     files = containerd.files(
-        spec or cluster(),
+        spec,
+        spec.containerd.cri,
         accesses,
         Version.parse(version),
         systemd_cgroup=systemd,
@@ -201,8 +210,20 @@ def test_the_pause_tag_is_the_one_that_kubeadm_expects(minor, tag):
     ],
 )
 def test_the_pause_image_is_the_named_one_else_image_repos_else_kubeadms(spec, image):
-    kubeadm = {"imageRepository": "k.example/k8s"}
-    assert containerd.pause_image(spec, kubeadm, Version(1, 34, 3)) == image
+    target = Target("10.0.0.1:6443", "v1.34.3", "", {}, {"imageRepository": "k.example/k8s"})
+    assert pause_image(Plan(WORKER, spec, target, "us")) == image
+
+
+def test_the_clusters_settings_are_a_profile_beneath_the_real_ones():
+    own = {"containerd": {"cri": {"enable_cdi": False, "cni": {"conf_dir": "/own"}}}}
+    declared = merge((BKEHostProfile.model_validate({"spec": own}),))
+    spec = cluster({"enable_cdi": True, "cni": {"bin_dir": "/old"}, "sandbox_image": "named"})
+    plan = Plan(WORKER, spec, Target("", "", "", {}, {}), "us", declared=declared)
+    assert replace(plan, base_pause_image="the host's").cri == {
+        "enable_cdi": False,
+        "cni": {"bin_dir": "/old", "conf_dir": "/own"},
+        "sandbox_image": "named",
+    }
 
 
 @pytest.mark.parametrize(

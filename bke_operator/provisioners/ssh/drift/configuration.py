@@ -7,7 +7,6 @@ import tomli_w
 
 from bke_operator.api import tables
 from bke_operator.api.checks import Check, Finding
-from bke_operator.api.cluster import Containerd
 from bke_operator.api.tables import KeyPath, Table
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.host import Change, Needs
@@ -38,8 +37,7 @@ def keeping_pause_image(plan: Plan, has: Installed) -> Plan:
     for config in (_present(has), tables.read_toml(has.written.get(CONFIG, ""))):
         image = containerd.pause_image_in(config)
         if image and image.rpartition(":")[0] == pause_image(plan).rpartition(":")[0]:
-            kept = Containerd(cri={"sandbox_image": image} | plan.cluster.containerd.cri)
-            return replace(plan, cluster=plan.cluster.model_copy(update={"containerd": kept}))
+            return replace(plan, base_pause_image=image)
     return plan
 
 
@@ -149,7 +147,7 @@ def _merge(plan: Plan, facts: SystemFacts, has: Installed, runtime: Version) -> 
 
 def _is_named(plan: Plan, path: KeyPath) -> bool:
     """Tell whether the BKECluster or a profile sets this key."""
-    given = tables.leaves(plan.cluster.containerd.cri)
+    given = tables.leaves(plan.cri)
     in_cri = path[2:] in given or path[1:] in map(containerd.place_of, given)
     return in_cri or path in tables.leaves(plan.declared.table("containerd"))
 

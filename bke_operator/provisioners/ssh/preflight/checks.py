@@ -184,9 +184,7 @@ def _security(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
         seen = "SELinux is enforcing and has no policy for containers"
         remedy = "Install container-selinux; SELinux is never switched off for you"
         yield Finding(Check.SELINUX, seen, "that policy", remedy)
-    elif (
-        facts.selinux and facts.plain_runtime and plan.cluster.containerd.cri.get("enable_selinux")
-    ):
+    elif facts.selinux and facts.plain_runtime and plan.cri.get("enable_selinux"):
         seen = (
             "SELinux's policy takes /usr/local/bin/containerd for an ordinary program (bin_t), "
             "so with enable_selinux no Pod starts"

@@ -47,7 +47,7 @@ def _folders(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
 
 
 def _snapshotter(facts: SystemFacts, plan: Plan) -> Iterator[Finding]:
-    if containerd.snapshotter(plan.cluster) != "overlayfs":
+    if containerd.snapshotter(plan.cri) != "overlayfs":
         return
     kind = "xfs without ftype=1" if facts.no_d_type else facts.image_file_system
     unfit = facts.no_d_type or kind.startswith(_NO_OVERLAY)

@@ -1,12 +1,12 @@
 """containerd's configuration files, as a pure function of the cluster's settings."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 import tomli_w
 
 from bke_operator.api import tables
-from bke_operator.api.cluster import ClusterSpec, Containerd
+from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.tables import Table
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.ssh.settings import registries
@@ -40,6 +40,7 @@ _BKE_PAUSE_TAG = "3.9"  # the only one in its registry
 
 def files(
     spec: ClusterSpec,
+    cri: Table,
     accesses: Sequence[RegistryAccess],
     version: Version,
     *,
@@ -65,13 +66,13 @@ def files(
         "cni": {**cni, "conf_dir": "/etc/cni/net.d"},
         "containerd": {"default_runtime_name": "runc", "runtimes": {"runc": runc}},
     }
-    custom = {key: value for key, value in spec.containerd.cri.items() if key != "sandbox_image"}
+    custom = {key: value for key, value in cri.items() if key != "sandbox_image"}
 
     # Either way of naming the pause image also pins it against the kubelet's garbage collection.
     plugins: Table
     if version.major < 2:
-        cri = {"sandbox_image": pause_image, **runtime, "registry": registry}
-        plugins = {CRI: tables.patched(cri, custom)}
+        usual = {"sandbox_image": pause_image, **runtime, "registry": registry}
+        plugins = {CRI: tables.patched(usual, custom)}
     else:
         images = {"pinned_images": {"sandbox": pause_image}, "registry": registry}
         placed = {place_of(path): value for path, value in tables.leaves(custom).items()}
@@ -96,11 +97,10 @@ def place_of(path: tables.KeyPath) -> tables.KeyPath:
 
 
 def on_top_of(
-    base: Table, ours: Table, unset: Table, spec: ClusterSpec, *, has_registries: bool
+    base: Table, ours: Table, unset: Table, said: Set[tables.KeyPath], *, has_registries: bool
 ) -> Table:
     """Add to a host's own configuration only what the specs name. `unset` is ours without them."""
     usual, theirs, own = tables.leaves(unset), tables.leaves(base), tables.leaves(ours)
-    said = _paths_named(spec)
     named = {path: value for path, value in own.items() if usual.get(path) != value or path in said}
     folders = next(path for path in usual if path[-1] == "config_path")
     if has_registries and CERTS_DIR not in str(theirs.get(folders)).split(":"):
@@ -108,25 +108,17 @@ def on_top_of(
     return tables.patched(base, tables.nested(named))
 
 
-def _paths_named(spec: ClusterSpec) -> set[tables.KeyPath]:
+def paths_named(spec: ClusterSpec, cri: Table) -> set[tables.KeyPath]:
     """Return where the values go that the specs give, in any layout. One may equal our default."""
-    given = tables.leaves(spec.containerd.cri)
+    given = tables.leaves(cri)
     paths = {("plugins", *place) for path in given for place in ((CRI, *path), place_of(path))}
     if ("sandbox_image",) in given:
         paths.add(("plugins", CRI_IMAGES, "pinned_images", "sandbox"))
     return paths | ({("root",)} if "data-root" in spec.settings.container_runtime.param else set())
 
 
-def with_declared(spec: ClusterSpec, declared: Table) -> ClusterSpec:
-    """Let what profiles say of the CRI plugin count as if the cluster had said it."""
-    if not (cri := tables.below(declared, "cri")):
-        return spec
-    both = Containerd(cri=tables.patched(spec.containerd.cri, cri))
-    return spec.model_copy(update={"containerd": both})
-
-
-def snapshotter(spec: ClusterSpec) -> str:
-    return str(tables.below(spec.containerd.cri, "containerd").get("snapshotter") or "overlayfs")
+def snapshotter(cri: Table) -> str:
+    return str(tables.below(cri, "containerd").get("snapshotter") or "overlayfs")
 
 
 def layout_of(config: Table) -> Version:
@@ -199,9 +191,7 @@ def data_root(spec: ClusterSpec) -> str:
 def pause_image(
     spec: ClusterSpec, cluster_config: Mapping[str, Any], kubernetes: Version, *, bke: bool = False
 ) -> str:
-    """Name the image of Pod sandboxes. `cluster_config` is kubeadm's ClusterConfiguration."""
-    if chosen := spec.containerd.cri.get("sandbox_image"):
-        return str(chosen)
+    """Name the usual image of Pod sandboxes. `cluster_config` is kubeadm's ClusterConfiguration."""
     repo = spec.settings.image_repo
     if repo and (host := image_repo_host(repo)):
         repository = f"{host}/{repo.prefix.strip('/')}"

@@ -25,6 +25,8 @@ def kubeadm_version(target: Target, kubelet: str) -> str:
 
 
 def pause_image(plan: Plan) -> str:
+    if chosen := plan.cri.get("sandbox_image"):
+        return str(chosen)
     kubeadm = Version.parse(kubeadm_version(plan.target, plan.version))
     return containerd.pause_image(
         plan.cluster, plan.target.cluster_config, kubeadm, bke=plan.target.built_by_bke

@@ -10,6 +10,7 @@ from bke_operator.api import tables
 from bke_operator.api.cluster import ClusterSpec
 from bke_operator.api.versions import Version
 from bke_operator.provisioners.plan import Plan
+from bke_operator.provisioners.profiles import Declared
 from bke_operator.provisioners.ssh.preflight.facts import SystemFacts
 from bke_operator.provisioners.ssh.settings import containerd
 from bke_operator.provisioners.ssh.settings.kubeadm import pause_image
@@ -95,7 +96,7 @@ def _containerd(plan: Plan, version: Version) -> dict[str, str]:
         driver = cgroup_driver(plan) == "systemd"
         accesses, image = registries_of(of), pause_image(of)
         return containerd.files(
-            of.cluster, accesses, version, systemd_cgroup=driver, pause_image=image
+            of.cluster, of.cri, accesses, version, systemd_cgroup=driver, pause_image=image
         )
 
     base, more = (
@@ -109,15 +110,15 @@ def _containerd(plan: Plan, version: Version) -> dict[str, str]:
     texts = made(plan)
     config = tables.read_toml(texts[containerd.CONFIG])
     if base is not None:
-        unset = tables.read_toml(made(replace(plan, cluster=ClusterSpec()))[containerd.CONFIG])
+        blank = replace(plan, cluster=ClusterSpec(), declared=Declared(), base_pause_image="")
+        unset = tables.read_toml(made(blank)[containerd.CONFIG])
         if has_registries := len(texts) > 1:
             base, inline = containerd.without_inline_mirrors(base)
             for path, theirs in inline.items():  # our mirrors are tried first, and our keys win
                 ours = tables.read_toml(texts.get(path, ""))
                 texts[path] = tomli_w.dumps(tables.patched(tables.patched(ours, theirs), ours))
-        config = containerd.on_top_of(
-            base, config, unset, plan.cluster, has_registries=has_registries
-        )
+        said = containerd.paths_named(plan.cluster, plan.cri)
+        config = containerd.on_top_of(base, config, unset, said, has_registries=has_registries)
     config = containerd.in_its_format(tables.patched(config, more))
     return texts | {containerd.CONFIG: tomli_w.dumps(config)}
 

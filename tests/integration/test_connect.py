@@ -202,7 +202,7 @@ def test_print_workers_offers_the_real_workers_that_have_no_bkenode(lab):
 
     connect(lab, "near")
     lab.apply(
-        node("worker", "2001:db8::1", "192.0.2.1"),
+        node("worker", "2001:db8::1", "192.0.2.1", labels={"rack": "7", "kubernetes.io/os": "x"}),
         node("master", "192.0.2.2", labels={names.CONTROL_PLANE_LABELS[0]: ""}),
         node("fake", "192.0.2.3", annotations={names.KWOK_NODE: "fake"}),
         node("ipv6-only", "2001:db8::4"),
@@ -216,6 +216,7 @@ def test_print_workers_offers_the_real_workers_that_have_no_bkenode(lab):
         "ip": "192.0.2.1",
         "hostname": "worker",
         "adopt": True,
+        "labels": [{"key": "rack", "value": "7"}],
         "credentialsSecretRef": {"name": "near-ssh"},
     }
     assert "ipv6-only is left out" in printed.stderr

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from bke_operator.api import names
+from bke_operator.api.cluster import ClusterStatus
 from bke_operator.api.record import (
     Delay,
     Disruption,
@@ -23,7 +24,7 @@ from bke_operator.api.record import (
 )
 from bke_operator.api.states import Retry
 from bke_operator.controllers.node.migration import record_from_node
-from bke_operator.controllers.worker import inputs
+from bke_operator.controllers.worker import inputs, proved
 from bke_operator.provisioners.plan import TAKEN_OVER
 from tests.released.surface import surface
 from tests.support.observing import NOW, OWNER, bkecluster, bkenode, node, seen
@@ -167,3 +168,19 @@ def test_what_format_3_left_out_on_a_taken_over_host_is_no_drift_to_put_back():
 )
 def test_a_record_that_is_impossible_or_from_a_later_release_is_refused(stored):
     assert not is_valid(stored)
+
+
+def test_format_1_of_the_proved_settings_opens():
+    data = (
+        "eJwljM0KgzAMx1+l5CwTt8voq4iHUAMTbBtM3CbFd7eNp//XLxkL8Jb/B3hX4KPK1Zj6vs/r7F/D8w3n2bmxQCTF"
+        "GRWNTRhJGAO1gyTQOataYqg8CFMwUg4Juor5b3zID5mXRNIaGOw5iKLuNyJ53wLZWLdpugBR3DNh"
+    )
+    stored = {"format": 1, "version": "v1.33.4", "digest": "4736cc0e00ff", "data": data}
+    cluster = bkecluster("v1.34.3", proxy={"http": "http://new:3128"})
+    cluster = cluster.model_copy(
+        update={"status": ClusterStatus(provedSettings=json.dumps(stored))}
+    )
+    earlier = proved.for_join(seen(cluster=cluster), (Purpose.UPDATE, Purpose.UPGRADE))
+    assert earlier.version == "v1.33.4"
+    assert earlier.cluster.spec.proxy.http == "http://old:3128"
+    assert [each.spec.sysctls for each in earlier.profiles] == [{"vm.swappiness": "1"}]

@@ -2,12 +2,16 @@
 
 Each case is played once to learn its steps, and then once for each of those and each fault. The
 fault passes after a while. A person only pastes the retries that messages offer.
+
+An operation has several cases, which share most of its steps. They take turns at those, and in
+`make test-chaos` each case plays them all.
 """
 
 import asyncio
 import functools
 import itertools
 import random
+from collections import defaultdict
 from dataclasses import replace
 
 import pytest
@@ -16,6 +20,7 @@ from bke_operator.api.record import Purpose
 from bke_operator.controllers.operations import OPERATIONS
 from bke_operator.kube.client import ApiError
 from bke_operator.workload import connections
+from bke_operator.workload.cluster_info import ClusterInfo
 from tests.support import advice
 from tests.support.cases import BMC, CASES, SPEC
 from tests.support.memory import clock, simulate
@@ -88,7 +93,7 @@ class Play:
 
         return replace(step, run=run).only_if(arrive)
 
-    async def play(self, monkeypatch):
+    async def play(self):
         case, operation = self.case, OPERATIONS[self.case.purpose]
         spies = {
             stage: tuple(
@@ -96,9 +101,10 @@ class Play:
             )
             for stage in STAGES
         }
-        with monkeypatch.context() as patched:
+        with pytest.MonkeyPatch.context() as patched:
             patched.setitem(OPERATIONS, case.purpose, replace(operation, **spies))
             patched.setattr(connections, "PROBE_SECONDS", 200)  # or a third of the time goes there
+            patched.setattr(ClusterInfo, "is_joinable", True)  # which is probed at that pace
             await self._set_up()
             case.begin(self.world)
             await self._until_over()
@@ -160,27 +166,54 @@ class Play:
         assert is_overtaken or not (case.fails and world.machines["b"].changes)
 
 
-@pytest.mark.parametrize("delay", [0, pytest.param(0.03, marks=pytest.mark.chaos)])
+@functools.cache
+def without_a_fault(name):
+    return simulate(Play(CASES[name]).play())
+
+
+def cases_of(purpose):
+    return [name for name, case in CASES.items() if case.purpose is purpose]
+
+
+def places(name):
+    """Where a step runs. One that is passed over has the moment of the next one."""
+    clean = without_a_fault(name)
+    return [place for place, step in clean.reached.items() if step in clean.ran]
+
+
+def survives(name, place, fault, delay=0):
+    try:
+        simulate(Play(CASES[name], place, fault, delay).play())
+    except AssertionError as error:
+        step = without_a_fault(name).reached[place]
+        raise AssertionError(f"{name}, at {step} in {place}: {error}") from error
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("purpose", OPERATIONS)
+def test_every_operation_survives_every_fault_at_every_step(purpose, fault, caplog):
+    reaching = defaultdict(list)
+    for name in cases_of(purpose):
+        for place in places(name):
+            reaching[place].append(name)
+    for turn, (place, names) in enumerate(reaching.items(), FAULTS.index(fault)):
+        survives(names[turn % len(names)], place, fault)
+    assert reaching and not [record for record in caplog.records if record.exc_info]
+
+
+@pytest.mark.chaos
+@pytest.mark.parametrize("delay", [0, 0.03])
 @pytest.mark.parametrize("fault", FAULTS)
 @pytest.mark.parametrize("name", CASES)
-def test_every_operation_survives_every_fault_at_every_step(
-    name, fault, delay, monkeypatch, caplog
-):
-    clean = simulate(Play(CASES[name]).play(monkeypatch))
-    for place, step in clean.reached.items():
-        if not (delay or step in clean.ran):
-            continue  # it is passed over, so this is the moment of the next one
-        try:
-            simulate(Play(CASES[name], place, fault, delay).play(monkeypatch))
-        except AssertionError as error:
-            raise AssertionError(f"at {step} in {place}: {error}") from error
+def test_every_case_survives_every_fault_before_and_within_every_step(name, fault, delay, caplog):
+    for place in without_a_fault(name).reached if delay else places(name):
+        survives(name, place, fault, delay)
     assert not [record for record in caplog.records if record.exc_info]
 
 
 @pytest.mark.parametrize("purpose", OPERATIONS)
-def test_the_cases_reach_every_step(purpose, monkeypatch):
-    cases = [case for case in CASES.values() if case.purpose is purpose]
-    plays, operation = [simulate(Play(c).play(monkeypatch)) for c in cases], OPERATIONS[purpose]
+def test_the_cases_reach_every_step(purpose):
+    plays, operation = list(map(without_a_fault, cases_of(purpose))), OPERATIONS[purpose]
     steps = {(s, n): step.name for s in STAGES for n, step in enumerate(getattr(operation, s))}
     assert {place for play in plays for place in play.reached} == steps.keys()
     idle = {*steps.values()} - {name for play in plays for name in play.ran}

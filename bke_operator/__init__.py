@@ -1,3 +1,3 @@
 """Turn bare Linux hosts into workers of a kubeadm cluster."""
 
-__version__ = "0.1.0"
+__version__ = "1.0.0"

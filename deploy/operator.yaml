@@ -75,7 +75,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: bke-operator
-        image: bke-operator:0.1.0
+        image: bke-operator:1.0.0
         args:
         - run
         - --listen=0.0.0.0

@@ -2,6 +2,6 @@
 apiVersion: v2
 name: bke-operator
 description: Turns bare Linux hosts into workers of a Kubernetes cluster.
-version: 0.1.0
-appVersion: 0.1.0
+version: 1.0.0
+appVersion: 1.0.0
 kubeVersion: '>=1.30.0-0'

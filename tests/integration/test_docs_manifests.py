@@ -232,7 +232,7 @@ def test_the_overlay_names_the_image(fleet, tmp_path):
     path = "overlay/kustomization.yaml"
     (tmp_path / path).write_text(files(ROOT / "docs/tasks/install.md")[path])
     built = fleet.lab.kubectl("kustomize", tmp_path / "overlay").stdout
-    assert "image: registry.example.com/bke-operator:0.1.0" in built
+    assert "image: registry.example.com/bke-operator:1.0.0" in built
 
 
 def flux_says(obj):

@@ -2,6 +2,6 @@
 apiVersion: clusterctl.cluster.x-k8s.io/v1alpha3
 kind: Metadata
 releaseSeries:
-- major: 0
-  minor: 1
+- major: 1
+  minor: 0
   contract: v1beta2

@@ -30,7 +30,8 @@ class Baselines:
         spec = ClusterSpec.model_validate({"containerd": {"cri": {"restrict_oom_score_adj": True}}})
         pause = containerd.pause_image(spec, {}, Version.parse(entries["kubeadm"].version))
         runtime = Version.parse(entries["containerd"].version)
-        config = containerd.files(spec, {}, (), runtime, systemd_cgroup=True, pause_image=pause)
+        cri = spec.containerd.cri
+        config = containerd.files(spec, cri, (), runtime, systemd_cgroup=True, pause_image=pause)
         (self._www / "config.toml").write_text(config[containerd.CONFIG])
         (self._www / "askpass").write_text(f"#!/bin/sh\necho {PASSWORD}\n")
         (self._www / "askpass").chmod(0o755)

@@ -6,12 +6,10 @@ and watches.
 
 import asyncio
 import random
-import re
 import selectors
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from datetime import UTC, datetime, timedelta
-from functools import cache
 
 import orjson
 
@@ -176,22 +174,13 @@ _FENCES = ("uid", "resourceVersion")
 def selects(obj: Object, namespace: str, selectors: dict[str, str]) -> bool:
     field, _, value = selectors.get("fieldSelector", "").partition("=")
     part, _, name = field.partition(".")
+    label, _, wanted = selectors.get("labelSelector", "").partition("=")
     labels = obj["metadata"].get("labels", {})
     return (
         namespace in ("", key_of(obj).namespace)
         and (not field or obj[part].get(name) == value)
-        and all(
-            key in labels and (not values or labels[key] in values)
-            for key, values in _requirements(selectors.get("labelSelector", ""))
-        )
+        and (not label or (label in labels and wanted in ("", labels[label])))
     )
-
-
-@cache
-def _requirements(selector: str) -> list[tuple[str, list[str]]]:
-    """Read the forms `key`, `key=value` and `key in (one,another)`."""
-    found = re.findall(r"([^ ,=]+)(?:=([^,]*)| in \(([^)]*)\))?", selector)
-    return [(key, (one or some).split(",") if one or some else []) for key, one, some in found]
 
 
 class MemoryClient(Client):

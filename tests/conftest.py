@@ -25,7 +25,7 @@ from bke_operator.sandbox.settings import (
 )
 from bke_operator.sandbox.supply import systems
 from bke_operator.sandbox.supply.cache import Cache
-from tests.support import Kube, Lab
+from tests.support import Kube, Lab, durations
 from tests.support.workers import Fleet
 
 SHARED = ("fake", "real")
@@ -51,27 +51,30 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     parser.addoption(
         "--backward", action="store_true", help="turn the order round, to find tests that need it"
     )
+    parser.addoption(
+        "--record-durations", action="store_true", help="rewrite tests/durations.json from this run"
+    )
     parser.addoption("--kvm", action="store_true", help="run virtual hosts with KVM")
     parser.addoption(
         "--kwok", action="store_true", help="serve `fake` by the kwok on PATH, not the simulator"
     )
 
 
-def pytest_configure() -> None:
-    """A shell's background job ignores SIGINT, and so would the commands that tests interrupt."""
+def pytest_configure(config: pytest.Config) -> None:
+    # A shell's background job ignores SIGINT, and so would the commands that tests interrupt.
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if config.getoption("--record-durations") and not hasattr(config, "workerinput"):
+        config.pluginmanager.register(durations.Recorder())
 
 
 @pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
-    if config.getoption("--backward"):
-        items.reverse()
     for item in items:
         if "real" in _fixtures(item) or item.get_closest_marker("vm"):
             item.add_marker(pytest.mark.hosts)
-    # One worker waits for the downloads of the first file. The other has unit tests meanwhile.
-    first = items[0].path if items else None
-    items.sort(key=lambda item: (item.path != first, "unit" not in item.path.parts[-3:]))
+    _put_in_order(items)
+    if config.getoption("--backward"):
+        items.reverse()
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # around pytest-timeout's
@@ -213,6 +216,21 @@ def _lab(
             yield lab
         finally:
             running.remove(lab)
+
+
+def _put_in_order(items: list[pytest.Item]) -> None:
+    """Put the longest files first, and those with labs of their own before a shared one idles."""
+    seconds = durations.recorded()
+    private = {item.path for item in items if "make_lab" in _fixtures(item)}
+
+    def place(item: pytest.Item) -> tuple[bool, bool, int]:
+        is_e2e = item.path.parent.name == "e2e"  # they share `real`, and the rest share `fake`
+        return not is_e2e, item.path not in private, -seconds[durations.file_of(item)]
+
+    items.sort(key=place)
+    # One worker waits for the downloads of the first file. The others have unit tests meanwhile.
+    first = items[0].path if items else None
+    items.sort(key=lambda item: (item.path != first, "unit" not in item.path.parts[-3:]))
 
 
 def _require_root() -> None:

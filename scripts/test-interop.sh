@@ -60,16 +60,8 @@ if [[ -z ${CLUSTER_API_MANIFESTS:-} ]]; then
 fi
 export CLUSTERCTL_DISABLE_VERSIONCHECK=true
 
-# KWOK neither plays the not-ready annotation nor reports a rehearsed upgrade.
-suite=tests/integration
-simulator_only=(
-    "--ignore=$suite/test_roll.py"
-    "--deselect=$suite/test_drain.py::test_abandoning_a_host"
-    "--deselect=$suite/test_fake_nodes.py::test_a_node_that_is_down"
-)
-
 kwok --version
-"$python" -m pytest --kwok -m portable "${simulator_only[@]}" "$@"
+"$python" -m pytest --kwok -m "portable and not simulator" "$@"
 "$python" -m pytest --kwok -m "not portable" "$@" \
-    "$suite/test_kwok_guides.py" tests/interop/{flux,handover,usage}.py
+    tests/integration/test_kwok_guides.py tests/interop/{flux,handover,usage}.py
 "$python" -m pytest "$@" tests/interop/{flannel,cluster_api}.py

@@ -61,6 +61,7 @@ def make_volume(fleet):
     fleet.kubectl("delete", "pv", fleet.name, "--wait=false", "--ignore-not-found")
 
 
+@pytest.mark.simulator
 def test_a_fleets_reboot_stops_while_an_app_is_not_back_and_names_it(fleet):
     fleet.join("a", "b")
     deploy(fleet, "web", 2, node="a")
@@ -132,6 +133,7 @@ def test_a_local_volume_holds_a_removal_until_its_claim_is_deleted(fleet, make_v
     fleet.gone("a", timeout=60)
 
 
+@pytest.mark.simulator
 def test_a_pod_that_asks_to_be_left_to_finish_is_waited_for(fleet):
     annotation = {"karpenter.sh/do-not-disrupt": "true"}
     fleet.join("a")
@@ -146,6 +148,7 @@ def test_a_pod_that_asks_to_be_left_to_finish_is_waited_for(fleet):
     until(rebooted)
 
 
+@pytest.mark.simulator
 def test_maintenance_of_a_node_that_is_down_ends_and_abandon_host_does_not_stay(fleet):
     fleet.join("a")
     deploy(fleet, "web", 1, budget(fleet, "web", 1))
@@ -160,6 +163,7 @@ def test_maintenance_of_a_node_that_is_down_ends_and_abandon_host_does_not_stay(
     assert names.ABANDON_HOST not in fleet.get("a")["metadata"]["annotations"]
 
 
+@pytest.mark.simulator
 def test_a_cancelled_reboot_never_runs_and_a_blocked_drain_holds_up_no_repair(fleet):
     fleet.patch_cluster(repair={"afterSeconds": 1, "steps": ["Restart"]})
     fleet.join(*"abc")
@@ -178,6 +182,7 @@ def test_a_cancelled_reboot_never_runs_and_a_blocked_drain_holds_up_no_repair(fl
     assert not rebooted()
 
 
+@pytest.mark.simulator
 def test_a_drain_that_times_out_gives_the_worker_back_and_the_next_goes(fleet):
     fleet.patch_cluster(drain={"timeoutSeconds": 2})
     fleet.join("a", "b")
@@ -190,6 +195,7 @@ def test_a_drain_that_times_out_gives_the_worker_back_and_the_next_goes(fleet):
 
 
 @pytest.mark.parametrize("is_attached", [True, False])
+@pytest.mark.simulator
 def test_a_daemonsets_volume_is_not_waited_for_and_any_other_is(fleet, make_volume, is_attached):
     def attach(*handles):
         volumes = [{"name": f"kubernetes.io/csi/disk^{each}", "devicePath": ""} for each in handles]
@@ -210,6 +216,7 @@ def test_a_daemonsets_volume_is_not_waited_for_and_any_other_is(fleet, make_volu
 
 
 @pytest.mark.parametrize("set_aside", ["paused", "maintenance"])
+@pytest.mark.simulator
 def test_a_dead_worker_is_named_and_stops_counting_once_it_is_set_aside(fleet, set_aside):
     fleet.join("a", "dead")
     fleet.annotate("dead", f"{names.NOT_READY}=true")
@@ -241,6 +248,7 @@ def test_a_failed_update_stays_stopped_while_its_worker_is_in_maintenance(fleet)
     fleet.kubectl("wait", "--for=condition=UpToDate", "bn/b", "--timeout=60s")
 
 
+@pytest.mark.simulator
 def test_a_fleets_reboot_is_dropped_for_a_host_that_has_not_joined(fleet):
     fleet.join("a")
     fleet.lab.apply(fleet.bkenode("late", {names.LINGER_IN: "Initializing"}))

@@ -57,6 +57,7 @@ def test_retain_mid_deletion_keeps_the_node_and_lifts_our_cordon(fleet):
     assert ready_pods(fleet, "web")
 
 
+@pytest.mark.simulator
 def test_abandoning_a_host_honours_budgets_only_while_its_node_is_ready(fleet):
     fleet.annotate("a", f"{names.ABANDON_HOST}=true")
     delete_until_blocked(fleet)

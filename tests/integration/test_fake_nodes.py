@@ -146,6 +146,7 @@ def test_a_node_lingers_and_fails_to_leave_on_request(fake_cluster):
     fleet.gone("a")
 
 
+@pytest.mark.simulator
 def test_a_node_that_is_down_makes_the_cluster_unhealthy_and_scaling_goes_on(fake_cluster):
     fleet = fake_cluster
     fleet.join("a")
@@ -270,10 +271,9 @@ def test_concurrent_applies_and_deletes_in_two_clusters_settle_on_the_right_set(
         until(lambda: two.reach_cluster("Ready")["workers"] == {"Ready": 3})
 
 
-def test_a_fake_node_rehearses_a_reboot(fake_cluster, pytestconfig):
+@pytest.mark.simulator
+def test_a_fake_node_rehearses_a_reboot(fake_cluster):
     fleet = fake_cluster
-    if pytestconfig.getoption("--kwok"):
-        pytest.skip("only the simulator reports a new boot")
     fleet.join("a")
     fleet.kubectl("annotate", "bc", fleet.name, f"{names.REBOOT}=")
     until(lambda: "WorkerRebooted" in dict(fleet.events()))

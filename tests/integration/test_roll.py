@@ -9,7 +9,7 @@ from tests.support import OPERATOR_USER, until
 from tests.support.fakes import fake_node
 from tests.support.workers import pod_spec
 
-pytestmark = pytest.mark.portable
+pytestmark = [pytest.mark.portable, pytest.mark.simulator]
 
 
 @pytest.fixture

@@ -38,7 +38,7 @@ def settings(security: bool, exclude: Iterable[str], like: str) -> PatchSettings
 
 
 async def earlier(client: Client, namespace: str, asked: PatchSettings) -> BKERollout | None:
-    """Find the rollout that a patch is to repeat, and fail unless that has installed something."""
+    """Find the rollout that a patch is to repeat, and fail unless a worker has proved that."""
     like = await rollouts.find(client, namespace, asked.like) if asked.like else None
     Order.of(asked, "", like)
     return like

@@ -99,14 +99,15 @@ class Order:
     versions: Mapping[str, Versions] = field(default_factory=dict)  # by the system
 
     @classmethod
-    def of(cls, asked: PatchSettings, policy: str, *records: BKERollout | None) -> "Order":
-        """Make an order of a request.
-
-        `records` are its own rollout, and the one that it is like.
-        """
-        stored = {
-            s: v for each in reversed(records) if each for s, v in each.record.versions.items()
-        }
+    def of(
+        cls,
+        asked: PatchSettings,
+        policy: str,
+        like: BKERollout | None,
+        own: BKERollout | None = None,
+    ) -> "Order":
+        """Make an order of a request, with the versions of its `own` rollout and of `like`."""
+        stored = {s: v for each in (like, own) if each for s, v in each.record.versions.items()}
         if asked.like and not stored:
             message = f"BKERollout {asked.like} is gone, or has installed nothing. Name another."
             raise Failure(Reason.PATCH_FAILED, message)
@@ -115,6 +116,8 @@ class Order:
         except ValueError:
             message = "The versions in the rollout's record are damaged. Start another rollout."
             raise Failure(Reason.PATCH_FAILED, message) from None
+        if like and not (own and own.record.versions):
+            _require_success(like, versions.values())
         return cls(asked.security or policy == "Security", asked.exclude, asked.like, versions)
 
     def afresh_for(self, worker: str) -> "Order":
@@ -178,6 +181,17 @@ def remarks(found: Patches | None) -> Sequence[str]:
     """Say what a patch has had to leave."""
     held = found and found.held_back and f"Held back: {few(found.held_back)}."
     return [each for each in (held, found and found.problem) if each]
+
+
+def _require_success(like: BKERollout, settled: Iterable[Versions]) -> None:
+    """Refuse versions that no worker has proved. They are stored before they are installed."""
+    status = like.status
+    undone = {*status.active, *(each.worker for each in status.exceptions)}
+    for versions in settled:
+        if not status.workers.done or undone.issuperset(versions.by):
+            cause = f"BKERollout {like.key.name} has not succeeded on {few(versions.by)}"
+            remedy = "Let it succeed first, or name another."
+            raise Failure(Reason.PATCH_FAILED, f"{cause}, so its versions are unproved. {remedy}")
 
 
 def _of_debian(version: str) -> debian.Version:

@@ -215,11 +215,11 @@ class World:
     def phases(self) -> list[str]:
         return [each.get("status", {}).get("phase", "") for each in self.rollouts()]
 
-    def roll_out(self, operation: str, *workers: str, name: str = "", labels=None) -> Key:
+    def roll_out(self, operation: str, *workers: str, name: str = "", labels=None, **spec) -> Key:
         """Create a BKERollout as a user does, for these workers or for all."""
         selector = labels and {"matchLabels": labels}
         chosen = Workers(names=workers, selector=selector, all=not (workers or labels))
-        obj = api_rollout.manifest(CLUSTER, operation, chosen)
+        obj = merged(api_rollout.manifest(CLUSTER, operation, chosen), {"spec": spec})
         if name:
             del obj["metadata"]["generateName"]
         obj["metadata"]["name"] = name or f"asked-{len(self.server.history)}"

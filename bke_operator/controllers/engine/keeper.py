@@ -149,8 +149,12 @@ class Keeper:
         purpose, inputs = self.change
         if not (self._operation.brings and self.disruption):
             return
-        stop = Stop(purpose, inputs, cause[:2000], self._handle.rollouts(purpose), harm)
-        if cause or not self.record.stop(purpose):
+        # It stays failed in earlier rollouts, or two that differ would try it by turns for ever.
+        earlier, still_open = self.record.stop(purpose), self._handle.open_rollouts()
+        failed = [each for each in earlier.rollouts if each in still_open] if earlier else []
+        rollouts = tuple(dict.fromkeys((*self._handle.rollouts(purpose), *failed)))
+        stop = Stop(purpose, inputs, cause[:2000], rollouts, harm)
+        if cause or not earlier:
             self.defer(lambda record: record.with_stop(purpose, stop))
 
     def conclude(self, conclusion: Conclusion, stage: Stage) -> None:

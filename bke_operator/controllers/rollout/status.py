@@ -153,10 +153,12 @@ def _ending(
         return None
     if cancelled := tally.named(Standing.CANCELLED):
         return _State(Phase.CANCELLED, "Cancelled", f"It was withdrawn from {listed(cancelled)}.")
-    if not (counts[Standing.DONE] or is_automatic):
-        message = "It selects no worker that has joined, or all of them are left out."
-        return _State(Phase.CANCELLED, "NoWorkers", message)
     skipped = tally.named(Standing.SKIPPED)
+    if not (counts[Standing.DONE] or is_automatic):
+        cause = f"All its workers were left out: {listed(skipped)}." if skipped else ""
+        return _State(
+            Phase.CANCELLED, "NoWorkers", cause or "It selects no worker that has joined."
+        )
     left_out = f" Left out: {listed(skipped)}." if skipped else ""
     message = f"{counts[Standing.DONE]} of {counts.total()} workers are done.{left_out}"
     return _State(Phase.SUCCEEDED, "Succeeded", message)

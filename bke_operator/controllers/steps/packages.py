@@ -81,7 +81,7 @@ def _still_waits(patch: Patch, survey: Survey) -> bool:
 def _order(work: Work, rollout: BKERollout | None) -> Order:
     asked = rollout.spec.patch if rollout else PatchSettings()
     like = work.handle.rollout_named(asked.like)
-    order = Order.of(asked, work.attempt.spec.patch_policy, rollout, like)
+    order = Order.of(asked, work.attempt.spec.patch_policy, like, rollout)
     return order.afresh_for(work.seen.node.key.name) if work.notes.can_be_cancelled else order
 
 

@@ -328,3 +328,40 @@ async def test_a_selector_picks_its_workers_once():
     world.change("a", {names.PAUSED: None})
     await ends(world, key, "Succeeded")
     assert boots(world) == {"a": 1}
+
+
+async def with_failed_canary():
+    world = await world_of("a", "b")
+    for name in "ab":
+        world.change(name, {names.PENDING_PATCHES: "openssl"})
+    world.machines["a"].broken_package = True
+    canary = world.roll_out("Patch", "a", name="canary")
+    await world.until(lambda: world.phases() == ["Stopped"])
+    return world, canary
+
+
+@pytest.mark.parametrize("settings", [{"security": True}, {"exclude": ["x"]}, {"like": "canary"}])
+@simulated
+async def test_two_patches_that_differ_do_not_take_turns_at_failing_on_one_worker(settings):
+    world, canary = await with_failed_canary()
+    second = world.roll_out("Patch", patch=settings)
+    await asyncio.sleep(600)
+    assert world.history("a", "Patch").count("Failed") <= 2
+    assert world.phases() == ["Stopped", "Stopped"] and not world.machines["b"].changes
+
+    world.machines["a"].broken_package = False
+    world.steer(canary, retry=True)
+    await world.until(lambda: world.phases() == ["Succeeded", "Succeeded"])
+    assert world.rollout(second)["progress"] == "2/2"
+
+
+@simulated
+async def test_a_patch_is_not_like_one_whose_canary_has_failed_and_was_skipped():
+    world, canary = await with_failed_canary()
+    world.steer(canary, skip=["a"])
+    await world.until(lambda: world.phases() == ["Cancelled"])
+    assert world.rollout(canary)["message"] == "All its workers were left out: a."
+    world.roll_out("Patch", "b", patch={"like": "canary"})
+    await world.until(lambda: world.phases()[1] == "Stopped")
+    assert "canary has not succeeded on a" in world.message("b")
+    assert not world.machines["b"].changes and not world.cordoned()

@@ -71,7 +71,7 @@ def test_no_record_and_no_host_puts_a_command_into_a_version():
     }
     rollout = BKERollout(metadata=metadata, spec={"operation": "Patch", "workers": {"all": True}})
     with pytest.raises(Failure, match="damaged"):
-        Order.of(PatchSettings(), "Never", rollout)
+        Order.of(PatchSettings(), "Never", None, rollout)
     assert parse("Inst ssl [1] (2;reboot x)\ninstalled a $(id)") == Survey()
 
 

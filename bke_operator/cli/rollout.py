@@ -60,9 +60,14 @@ def status(
     from bke_operator.admin import outcomes, rollouts
     from bke_operator.cli import rollout_view
 
+    told: set[str] = set()
+
     def is_over(rollout: "BKERollout") -> bool:
         left = outcomes.of_rollout(rollout)
-        return not (wait and left and left.outcome is outcomes.Outcome.PENDING)
+        if not (wait and left and left.outcome is outcomes.Outcome.PENDING):
+            return True
+        rollout_view.print_news(rollout, told)
+        return False
 
     async def work(client: "Client") -> "BKERollout":
         found = await rollouts.find(client, namespace, name, or_last=not wait)

@@ -27,6 +27,17 @@ def print_one(rollout: BKERollout, output: OutputFormat) -> None:
     typer.echo(json.dumps(_dump(rollout), indent=2) if is_json else "\n".join(_lines(rollout)))
 
 
+def print_news(rollout: BKERollout, told: set[str]) -> None:
+    """Say on standard error what it does and what holds it up, but for what was `told` last."""
+    status = rollout.status
+    held = (f"{each.worker}: {each.message}" for each in status.exceptions)
+    lines = [line for line in (status.message, *held) if line]
+    for line in (each for each in lines if each not in told):
+        typer.echo(plain(line), err=True)
+    told.clear()
+    told.update(lines)
+
+
 def _dump(rollout: BKERollout) -> Object:
     return {
         **rollout.key._asdict(),

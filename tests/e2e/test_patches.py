@@ -58,6 +58,11 @@ def test_three_hosts_are_patched_behind_a_canary_and_a_failing_package_stops_tha
             "no room for a font" in message and "dpkg: error processing package editor" in message
         )
         fleet.reach(others[0].name, "Ready", f"it has failed on {canary.name}")
+        failed = patched(fleet, canary, 3)["rollout"]
+        like = real.cli("patch", "--all", "-n", fleet.name, "--like", failed, check=False)
+        assert like.returncode == 1 and f"has not succeeded on {canary.name}" in like.stderr
+        real.cli("patch", canary.name, "--dry-run")  # which runs apt again
+        canary.sh("grep 'no room for a font' /var/lib/bke-operator/packages.failed.log")
         assert [installed(host, "editor") for host in others] == [["1"], ["1"]]
         assert not fleet.node(canary.name)["spec"].get("unschedulable")
 

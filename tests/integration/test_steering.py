@@ -51,6 +51,16 @@ def rollout(fleet, name, **spec):
     return made
 
 
+def test_a_wait_says_once_what_holds_the_rollout_up(fleet):
+    fleet.join("a")
+    fleet.annotate("a", f"{names.PAUSED}=")
+    cli(fleet, "reboot", "a", "--no-wait")
+    until(lambda: "It is paused" in cli(fleet, "rollout", "status").stdout)
+    waited = cli(fleet, "rollout", "status", "--wait", "--timeout=1")
+    assert waited.returncode == 1 and waited.stderr.count("a: It is paused") == 1
+    fleet.annotate("a", f"{names.PAUSED}-")
+
+
 def test_a_failure_ends_the_command_and_one_pasted_skip_lets_the_rest_go_on(fleet):
     fleet.join("a", "b", "c")
     fleet.annotate("a", f"{names.FAIL_IN}=Updating")

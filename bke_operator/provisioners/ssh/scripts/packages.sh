@@ -89,6 +89,7 @@ exit 0
   [ -z "${only_counts:-}" ] || flock -u 9 # a slow mirror holds up no other work
   await_packages
   [ ! -e "$state/packages.done" ] || return 0
+  cp "$state/packages.log" "$state/packages.failed.log" # the next count of updates replaces the log
   fail "$manager says: $(grep -vE '^(Get|Hit|Ign):|^\(Reading|^\s*$' "$state/packages.log" | tail -n 12 | tr -s '\n\r ' ' ')"
 }
 

@@ -175,7 +175,13 @@ class Handle:
 
     def rollouts(self, purpose: Purpose) -> tuple[str, ...]:
         """Return the ids of the rollouts that this work on the worker would answer."""
-        wanted = {k: r for k, r in self.open_rollouts().items() if r.spec.operation == purpose}
+        disruption, name = self.record.disruption, self._began.key.name
+        committed = (disruption and disruption.rollouts) or ()  # a skip came too late for these
+        wanted = {
+            key: each
+            for key, each in self.open_rollouts().items()
+            if each.spec.operation == purpose and (key in committed or name not in each.spec.skip)
+        }
         member = self.member() if wanted else Member(self._began.key)
         demand, shares = member.demand(purpose), member.shares
         first = self.rollout_named(demand.rollout) if demand else None

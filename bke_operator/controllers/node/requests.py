@@ -143,6 +143,9 @@ def _skip(intake: Intake, seen: Observation, rollout: BKERollout) -> None:
     said = f"Its {purpose.lower()} is left out."
     intake.record = records.overridden(record, "Skip", by, seen.now, rollout=name, message=said)
     intake.answer(rollout, Result.SKIPPED, f"It was skipped by {by}.")
+    for other in asked.unanswered(seen, purpose):  # without the stop, it would try again unasked
+        if stop and stop.cause and other.id in stop.rollouts:
+            intake.answer(other, Result.FAILED, stop.cause[:800])
 
 
 def _drop_requests(intake: Intake, seen: Observation, obstacle: str) -> None:

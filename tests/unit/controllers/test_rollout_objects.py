@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import random
 from datetime import timedelta
 
 import pytest
@@ -365,3 +366,45 @@ async def test_a_patch_is_not_like_one_whose_canary_has_failed_and_was_skipped()
     await world.until(lambda: world.phases()[1] == "Stopped")
     assert "canary has not succeeded on a" in world.message("b")
     assert not world.machines["b"].changes and not world.cordoned()
+
+
+@simulated
+async def test_a_skip_in_one_patch_does_not_make_another_try_again():
+    world, canary = await with_failed_canary()
+    second = world.roll_out("Patch", patch={"security": True})
+    await world.until(lambda: world.history("a", "Patch") == ["Failed"] * 2)
+    await ends(world, second, "Stopped")
+    world.steer(second, skip=["a"])
+    await ends(world, second, "Succeeded")
+    await asyncio.sleep(600)
+    assert world.history("a", "Patch") == ["Failed"] * 2
+    assert world.rollout(canary)["phase"] == "Stopped"
+
+
+@pytest.mark.parametrize(
+    "seed",  # under the first three, a worker is skipped in one patch while another fails on it
+    [31, 46, 70, *(pytest.param(n, marks=pytest.mark.chaos) for n in range(100, 200))],
+)
+@simulated
+async def test_whatever_people_have_asked_of_failing_workers_the_work_comes_to_rest(seed):
+    dice = random.Random(seed)
+    world = await world_of(*"abc", patchPolicy=dice.choice(["Never", "All"]))
+    for name in "abc":
+        world.machines[name].broken_package = dice.random() < 0.6
+        world.change(name, {names.PENDING_PATCHES: "openssl zlib"})
+    asked = [world.roll_out("Patch", dice.choice("abc"), name="first")]
+    for _ in range(8):
+        await asyncio.sleep(dice.choice([1, 5, 60]))
+        patch = dice.choice([{}, {"security": True}, {"exclude": ["zlib"]}, {"like": "first"}])
+        steps = [{"retry": True}, {"skip": [dice.choice("abc")]}, {"cancelled": True}]
+        steps += [{"paused": True}, {"paused": None}]
+        if dice.random() < 0.5:
+            asked.append(
+                world.roll_out("Patch", *dice.sample("abc", dice.randrange(3)), patch=patch)
+            )
+        else:
+            world.steer(dice.choice(asked), **dice.choice(steps))
+    await asyncio.sleep(600)
+    histories = [world.status(name).get("history") for name in "abc"]
+    await asyncio.sleep(900)
+    assert [world.status(name).get("history") for name in "abc"] == histories

@@ -131,6 +131,7 @@ def test_kwok_works_with_the_flags_stages_and_rights_that_install_gives_it(make_
             until(lambda: total in (lab.sandbox.network.get("127.0.0.1", port, path) or ""))
             play.kubectl("create", "job", "once", "--image=example.invalid/app")
             play.wait_for("job", "once", Complete="True")
+            fleet.annotate("n", f"{names.FORCE_DRAIN}=true")  # the Pods have no other worker
             fleet.delete("n")
         finally:
             process.kill()

@@ -59,7 +59,9 @@ class Budget:
 
     def take(self, member: Member, demand: Demand) -> None:
         """Count a disruption that is about to be granted."""
-        disruption = Disruption(demand.purpose, Stage.PREPARE)
+        disruption = Disruption(
+            demand.purpose, Stage.UNDO if demand.rules.undoes else Stage.PREPARE
+        )
         granted = replace(member, disruption=disruption, rules=demand.rules, failing=False)
         self.notable = [*(each for each in self.notable if each.key != member.key), granted]
 

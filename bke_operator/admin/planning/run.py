@@ -79,9 +79,10 @@ async def plan(
 ) -> list[ClusterPlan]:
     """Plan for the clusters that the manifests concern; without any, for all in the namespace."""
     namespace = await access.scope(client, namespace)
-    under_way = heeded(await rollouts.every(client, namespace))
     kinds = BKE_CLUSTERS, BKE_NODES, BKE_POOLS, BKE_PROFILES
     stored = {kind.kind: await client.items(kind, namespace) for kind in kinds}
+    # After the BKENodes: an annotation that is gone from those has become a rollout by then.
+    under_way = heeded(await rollouts.every(client, namespace))
     objects = overlaid(stored, given, namespace, client.connection.namespace)
     concerned = {objects.cluster_of(kind, key) for kind, key in objects.changed}
     if missing := concerned - objects.clusters.keys():

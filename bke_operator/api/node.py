@@ -168,6 +168,11 @@ class LastFailure(Model):
     next_try: str = ""
     """When the next attempt starts. Empty if it waits for a change or the retry annotation."""
 
+    @property
+    def is_given_up(self) -> bool:
+        """Whether it stands for a change that has been stopped, and not for an attempt."""
+        return not self.inputs
+
 
 class NodeStatus(Model):
     """What the operator last saw."""
@@ -214,6 +219,13 @@ class NodeStatus(Model):
     """Used by BKE's own operator; accepted and not used."""
     need_skip: bool = False
     """Used by BKE's own operator; accepted and not used."""
+
+    def failures_in(self, *states: str) -> int:
+        """Count the failed attempts at the work with these states, and none at earlier work."""
+        if not (failure := self.last_failure):
+            return self.retry_count if self.state in states else 0
+        is_own = failure.during in states and not failure.is_given_up
+        return max(self.retry_count, 1) if is_own else 0
 
 
 class BKENode(ClusterMember):

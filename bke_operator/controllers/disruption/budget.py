@@ -50,6 +50,7 @@ class Budget:
     tried: Mapping[tuple[Purpose, str], bool] = field(default_factory=dict)  # and if it is proved
     beside: Sequence[Member] = ()  # the notable workers of other BKEClusters of the same cluster
     is_shared: bool = False  # there are such, whose waits are not known here
+    owes_rollback: bool = False  # a worker waits for one
 
     def __post_init__(self) -> None:
         self.spec = self.cluster.spec
@@ -97,6 +98,8 @@ class Budget:
             return _behind(demand, out)
         if rules.permanent:
             return _behind(demand, [each for each in others if each.moves_pods])
+        if self.owes_rollback and rules.staged and (not own or member.is_preparing):
+            return in_turn(demand)
         recovering = _behind(demand, [each for each in others if _has_to_recover(each)])
         return recovering or (self._by_stages(member, demand, out) if rules.staged else None)
 
@@ -130,10 +133,13 @@ class Budget:
         ]
 
     def _by_undoing(self, demand: Demand, others: Sequence[Member]) -> Wait | None:
-        """Let a rollback go once those have given up that were about to get the same change."""
+        """Hold a rollback only for workers that will soon get out of its way by themselves.
+
+        The harm goes on meanwhile, so it waits for none that is down, failing or in maintenance.
+        """
         going = [each for each in others if each.disruption and not (each.failing or each.paused)]
         is_ahead = (each.purpose is demand.purpose and _is_changing(each) for each in going)
-        if any(is_ahead) or sum(each.is_undoing for each in going) >= self.limit:
+        if any(is_ahead) or sum(map(_is_on_its_way_back, going)) >= self.limit:
             return in_turn(demand)
         stuck = [each for each in others if each.is_undoing and each.failing]
         return _behind(demand, stuck) if 2 * (len(stuck) + 1) > self.workers else None
@@ -311,6 +317,13 @@ def _is_changing(member: Member) -> bool:
         return False
     is_verifying = disruption.stage is Stage.VERIFY and not disruption.blocked
     return is_verifying or disruption.stage in (Stage.TAKE_OUT, Stage.CHANGE)
+
+
+def _is_on_its_way_back(member: Member) -> bool:
+    """Tell one that staged work has taken out, and whose return needs no rollback elsewhere."""
+    assert member.disruption
+    is_out = member.disruption.cordoned or member.disruption.stage in (Stage.TAKE_OUT, Stage.CHANGE)
+    return member.is_undoing or bool(is_out and _is_at_work(member))
 
 
 def _is_at_work(member: Member) -> bool:

@@ -117,6 +117,7 @@ class Ledger:
             tried={change: self.proved[change] > 0 for change in self.probations},
             beside=[member for other in beside for member in other.notable.values()],
             is_shared=bool(beside),
+            owes_rollback=any(line.wants[0].rules.undoes for line in self._lines),
         )
 
     def unproved(self) -> set[Purpose]:

@@ -151,7 +151,8 @@ class _Runner:
         seen = self._seen
         is_down = not (seen.joined and seen.joined.ready)
         is_final = failure.reason.retry is not Retry.BACK_OFF
-        return is_down or is_final or seen.node.status.retry_count + 1 >= failures.TRIES
+        tries = seen.node.status.failures_in(self._operation.shown.state) + 1
+        return is_down or is_final or tries >= failures.TRIES
 
     async def _leave_unreached(self, failure: Failure) -> None:
         """Give back a worker that we cannot get into, so that its work surprises nobody later."""

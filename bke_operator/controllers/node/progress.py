@@ -71,7 +71,7 @@ class StatusReporter:
         """Begin an attempt. `repeats` is the failure that it tries, on its own, to get past."""
         self._context, self._seen, self._repeats = context, seen, repeats
         self._shown, self._warnings = seen.node.status, seen.node.status.warnings
-        self._state = decision.states[0]
+        self._state, self._failures = decision.states[0], self._shown.failures_in(*decision.states)
         self._own = OPERATIONS[decision.purpose].shown if decision.purpose else None
         first = StepName.PROVE if decision.action is Action.TRY_OUT else StepName.CHECK
         self._step: StepName | None = self._own.first if self._own else first
@@ -159,7 +159,7 @@ class StatusReporter:
             self.conclude(event, text)
         kept = self._now().node.status if self._seconds else self._shown  # a probe has no steps
         last = None if joined else host or kept.host
-        return kept.model_copy(update={"last_failure": None, "host": last})
+        return kept.model_copy(update={"last_failure": None, "retry_count": 0, "host": last})
 
     def failed(self, failure: Failure) -> NodeStatus:
         self._end_step()
@@ -184,6 +184,7 @@ class StatusReporter:
             "started_at": timestamp(self._seen.now),
             "step_seconds": dict(self._seconds),
             "warnings": self._warnings,
+            "retry_count": self._failures,
         }
         node = self._seen.node
         record = self._context.store.latest(node).metadata.annotations.get(names.NODE_RECORD, "{}")

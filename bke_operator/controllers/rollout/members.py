@@ -7,7 +7,7 @@ from bke_operator.api.node import BKENode
 from bke_operator.api.record import Removal, Stage
 from bke_operator.api.selectors import matches
 from bke_operator.api.staging import Canary, RolloutSettings
-from bke_operator.api.states import Reason
+from bke_operator.api.states import Reason, State
 from bke_operator.controllers.disruption.budget import PREPARED_SECONDS
 from bke_operator.controllers.disruption.member import NO_RULES, Member
 from bke_operator.controllers.engine.failures import Kind, kind_of
@@ -28,7 +28,7 @@ def member_of(seen: Observation) -> Member:
     ready = bool(found and found.ready)
     down = not ready and bool(found or node.status.node_ref)
     due, stops, delays = demand.due(seen), demand.stops(seen), demand.delays(seen)
-    failing = bool(disruption and (node.status.last_failure or node.status.retry_count))
+    failing = _is_failing(node)
     settling, recovered = (_settling(seen), _has_just_recovered(seen)) if ready else (0, False)
     sick, patience = ready and bool(seen.unhealthy_conditions), _patience(seen)
     may_be_repaired = (down or sick) and cluster and cluster.spec.repair
@@ -77,6 +77,16 @@ def member_of(seen: Observation) -> Member:
         up_to_date=conditions.up_to_date(seen).reason if is_staying else "",
         changes_in=min(filter(None, timers), default=None),
     )
+
+
+def _is_failing(node: BKENode) -> bool:
+    """Tell whether its disruption has failed. Its status may still tell of earlier work."""
+    if not (disruption := node.record.disruption):
+        return False
+    state, failure = OPERATIONS[disruption.purpose].shown.state, node.status.last_failure
+    if failure and failure.is_given_up:
+        return failure.during == state and disruption.stage is Stage.SETTLE
+    return node.status.failures_in(state, State.DELETING) > 0
 
 
 def _patience(seen: Observation) -> float | None:

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 
 from bke_operator.api import names
-from bke_operator.api.base import Key
+from bke_operator.api.base import Key, key_of
 from bke_operator.kube.client import ApiError
 from tests.support import advice
 from tests.support.apps import ON_HOST
@@ -123,6 +123,54 @@ async def test_harm_that_shows_late_is_undone_on_every_worker_that_has_the_chang
     await asyncio.sleep(3600)
     assert 1 < len(changed(world)) < 6 and not faulty(world) and world.apps.are_up()
     assert all(world.history(name, "Update")[-1] == "RolledBack" for name in changed(world))
+
+
+def noting_stages(world):
+    """Give a list that gets the stage of each disruption that is not blocked, after every write."""
+
+    def note(*_):
+        notes = {name: world.record(name).disruption for name in "abcdef"}
+        noted.append(sorted(each.stage for each in notes.values() if each and not each.blocked))
+
+    noted = []
+    world.server.hooks.append(note)
+    return noted
+
+
+@pytest.mark.parametrize("at_once", [1, 2])
+@simulated
+async def test_rollbacks_keep_to_max_unavailable_even_on_the_workers_that_are_blamed(at_once):
+    world = await world_of(*"abcdef", updatePolicy="Auto", minReadySeconds=70)
+    await world.deploy("web", 12, lasts=250, **FRAGILE)
+    world.set_flags(breaks="apps")
+    await world.until(lambda: len(changed(world)) == 3)
+    world.configure(maxUnavailable=at_once, minReadySeconds=900)
+    noted = noting_stages(world)
+    await asyncio.sleep(900)
+    assert max(stages.count("Undo") for stages in noted) == at_once
+    assert not faulty(world) and world.apps.are_up()
+
+
+@pytest.mark.parametrize("late", [0, 7, 14, 28])
+@simulated
+async def test_a_rollback_waits_for_a_reboot_under_way_and_goes_before_the_next(late):
+    soak = {"canary": {"soakSeconds": 9000}}
+    world = await world_of(*"abcdef", updatePolicy="Auto", rollout=soak, instant=False)
+    await world.deploy("web", 12, lasts=9000, **FRAGILE)
+    world.set_flags(breaks="apps")
+    await world.until(lambda: world.history("a", "Update") and not world.purpose("a"))
+    world.steer(key_of(world.rollouts()[0]), paused=True)
+    world.configure(rollout={"canary": None})
+    noted = noting_stages(world)
+    for name in "bcdef":
+        world.machines[name].network_seconds = 40
+        world.change(name, {names.REBOOT: ""})
+    await asyncio.sleep(late)
+    world.apps.change("web", lasts=0)
+    await world.until(lambda: not faulty(world))
+    assert not {"TakeOut", "Change"} & {*next(each for each in noted if "Undo" in each)}
+    assert len(boots(world)) <= 1
+    await world.until(lambda: len(boots(world)) == 5 and not world.cordoned())
 
 
 @simulated

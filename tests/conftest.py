@@ -3,6 +3,7 @@
 Under xdist each worker has sandboxes of its own, so tests share a lab only one after another.
 """
 
+import gc
 import os
 import re
 import shutil
@@ -75,6 +76,11 @@ def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item
     _put_in_order(items)
     if config.getoption("--backward"):
         items.reverse()
+
+
+def pytest_collection_finish() -> None:
+    gc.freeze()  # as the operator does: the tests in memory would spend a tenth of their time there
+    gc.set_threshold(20_000)
 
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)  # around pytest-timeout's

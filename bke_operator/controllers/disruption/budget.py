@@ -292,6 +292,9 @@ def _gives_way(preparing: Member, other: Member, demand: Demand) -> bool:
     """
     if preparing.overtaken:
         return True
+    is_retry = other.stop(demand.purpose) and preparing.purpose is demand.purpose
+    if is_retry and not preparing.stop(demand.purpose):  # it waits for the outcome of that
+        return True
     if not preparing.is_prepared:
         return other.purpose is demand.purpose
     if not demand.rules.staged or not other.is_preparing:

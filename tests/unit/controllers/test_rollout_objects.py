@@ -381,6 +381,18 @@ async def test_a_skip_in_one_patch_does_not_make_another_try_again():
     assert world.rollout(canary)["phase"] == "Stopped"
 
 
+@simulated
+async def test_a_worker_that_has_got_ready_does_not_hold_up_the_retry_that_it_waits_for():
+    world = await world_of(*"abc")
+    for name in "abc":
+        world.change(name, {names.PENDING_PATCHES: "openssl zlib"})
+    world.machines["b"].broken_package = True
+    world.roll_out("Patch")
+    await world.until(lambda: world.purpose("b") and world.purpose("c"))
+    world.roll_out("Patch", "b", patch={"exclude": ["zlib"]})
+    await world.until(lambda: world.history("b", "Patch") == ["Failed"] * 2, 100)
+
+
 @pytest.mark.parametrize(
     "seed",  # under the first three, a worker is skipped in one patch while another fails on it
     [31, 46, 70, *(pytest.param(n, marks=pytest.mark.chaos) for n in range(100, 200))],

@@ -45,7 +45,7 @@ test-current: $(BIN)/bke-operator
 		tests/integration tests/e2e
 
 test-chaos: $(BIN)/bke-operator
-	PYTHONHASHSEED=0 $(BIN)/pytest -n 2 -m chaos
+	PYTHONHASHSEED=0 $(BIN)/pytest -n 2 --dist worksteal -m chaos
 
 test-interop: $(BIN)/bke-operator
 	scripts/test-interop.sh

@@ -2,7 +2,9 @@
 
 import http.client
 import json
+import select
 import socket
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -33,29 +35,40 @@ class Direct:
         connection = from_secret(kubeconfig.read_bytes())
         self._server, self._tls = urlsplit(connection.server), connection.tls
         self._connect = connect
+        self._kept = threading.local()  # a handshake costs several times what a request does
 
     def __call__(self, method: str, path: str, body: object = None) -> Any:
         """None for the GET or DELETE of what is absent. A PATCH is a merge patch."""
         __tracebackhide__ = True
-        host, port = self._server.hostname, self._server.port or 443
         kind = "merge-patch+json" if method == "PATCH" else "json"
-        client = http.client.HTTPConnection(host, port)
+        client = self._client()
         try:
-            client.sock = self._connect(host, port)
-            client.sock.settimeout(120)
-            client.sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-            client.sock = self._tls.wrap_socket(client.sock, server_hostname=host)
+            client.sock = client.sock or self._open()
             client.request(
                 method, path, body and json.dumps(body), {"Content-Type": f"application/{kind}"}
             )
             answer = client.getresponse()
             text = answer.read().decode()
         except (OSError, http.client.HTTPException) as error:
-            raise Refused(f"{method} {path}: {error}") from None
-        finally:
             client.close()
+            raise Refused(f"{method} {path}: {error}") from None
         if answer.status == 404 and method in ("GET", "DELETE"):
             return None
         if answer.status >= 300:
             raise Refused(f"{method} {path}: {text}")
         return json.loads(text)
+
+    def _client(self) -> http.client.HTTPConnection:
+        """Return this thread's connection. It is closed if the server has hung up meanwhile."""
+        if not hasattr(self._kept, "client"):
+            self._kept.client = http.client.HTTPConnection(self._server.netloc)
+        client = self._kept.client
+        if client.sock and select.select([client.sock], [], [], 0)[0]:
+            client.close()
+        return client
+
+    def _open(self) -> socket.socket:
+        plain = self._connect(self._server.hostname, self._server.port or 443)
+        plain.settimeout(120)
+        plain.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        return self._tls.wrap_socket(plain, server_hostname=self._server.hostname)

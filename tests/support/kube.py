@@ -5,7 +5,6 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -19,6 +18,7 @@ from bke_operator.sandbox.settings import DEFAULT_VERSION
 from bke_operator.sandbox.supply import programs
 from bke_operator.sandbox.supply.cache import Cache
 from tests.support.direct import CLUSTER_SCOPED, KINDS, Direct, Refused
+from tests.support.forking import run_module
 
 Result = subprocess.CompletedProcess[str]
 Word = str | Path
@@ -39,8 +39,13 @@ def capture(
     done = subprocess.run(
         argv, input=stdin or "", capture_output=True, text=True, errors="replace", **options
     )
-    if check and done.returncode:
-        raise CommandFailed(done.returncode, argv, done.stdout, done.stderr)
+    return _checked(done) if check else done
+
+
+def _checked(done: Result) -> Result:
+    __tracebackhide__ = True
+    if done.returncode:
+        raise CommandFailed(done.returncode, done.args, done.stdout, done.stderr)
     return done
 
 
@@ -76,9 +81,17 @@ class Kube:
         return self.run("kubectl", *args, **options)
 
     def cli(self, *args: Word, **options: Any) -> Result:
-        """`bke-operator`. It takes `run`'s options."""
+        """`bke-operator`. It takes `python`'s options."""
         __tracebackhide__ = True
-        return self.run(sys.executable, "-m", "bke_operator", *args, **options)
+        return self.python("bke_operator", *args, **options)
+
+    def python(
+        self, *argv: Word, stdin: str = "", check: bool = True, env: Mapping[str, str] | None = None
+    ) -> Result:
+        """Run a module as `run` would run `python -m`, but without waiting for its imports."""
+        __tracebackhide__ = True
+        done = run_module(list(map(str, argv)), stdin, self._environment(env), self._network)
+        return _checked(done) if check else done
 
     def apply(self, *objects: Mapping[str, Any], check: bool = True) -> Result:
         """One `kubectl apply` of all the objects."""

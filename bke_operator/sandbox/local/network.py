@@ -96,6 +96,15 @@ class Network:
     def start(self, daemon: Daemon, argv: Argv, kubeconfig: Path | None = None) -> None:
         daemon.start(self.enter(argv), self.environment(kubeconfig))
 
+    def move_in(self) -> None:
+        """Move the calling thread inside for good, with all that it starts from then on."""
+        if not self.private:
+            return
+        with self._namespace().open() as namespace:
+            if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
+                reason = os.strerror(ctypes.get_errno())
+                raise Error(f"cannot enter the sandbox's network ({reason}): run as root")
+
     def new_socket(self) -> socket.socket:
         """Make a TCP socket that connects from inside, or listens there."""
         if not self.private:
@@ -103,10 +112,7 @@ class Network:
 
         # A namespace is a property of a thread, and a socket stays in the one that made it.
         def from_inside() -> socket.socket:
-            with self._namespace().open() as namespace:
-                if ctypes.CDLL(None, use_errno=True).setns(namespace.fileno(), CLONE_NEWNET):
-                    reason = os.strerror(ctypes.get_errno())
-                    raise Error(f"cannot enter the sandbox's network ({reason}): run as root")
+            self.move_in()
             return socket.socket()
 
         with ThreadPoolExecutor(1) as thread:

@@ -54,7 +54,7 @@ def far_away(lab, host):
 
 
 def test_hosts_that_join_together_serve_each_other_and_then_stop(real, cluster):
-    hosts, before = [real.fresh_host() for _ in range(4)], delivered(real)
+    hosts, before = [real.fresh_host() for _ in range(3)], delivered(real)
     cluster.join(*hosts)
 
     assert (delivered(real) - before)["peer"] > 100 * MB

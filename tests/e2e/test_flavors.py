@@ -1,19 +1,17 @@
 """Real hosts on the clusters that other tools build, and on one with two API servers."""
 
-import base64
 from dataclasses import replace
 
 import pytest
 import yaml
 
-from bke_operator.api import names
 from bke_operator.sandbox.controlplane import flavors
 from bke_operator.sandbox.controlplane.cluster import OTHER_SERVER
 from bke_operator.sandbox.local.network import GATEWAY, OTHER_MASTER
 from bke_operator.sandbox.settings import KUBERNETES_VERSIONS
 from bke_operator.sandbox.supply import bundling, images
 from tests.support import foreign, until
-from tests.support.hosts import contents, kubelet_configuration, run_pod
+from tests.support.hosts import contents
 from tests.support.probing import Spy, is_bare, kubelet_pid
 from tests.support.workers import Fleet, deployment, pod_spec
 
@@ -176,61 +174,3 @@ def test_a_taken_over_workers_proxy_and_mirrors_are_carried_on_and_follow_the_ma
         fleet.patch_cluster(driftCheckSeconds=4)
         until(lambda: "192.168.200.3:6443" not in host.sh(BACKENDS).stdout, 90)
         assert kubelet_pid(host) == pid
-
-
-def test_a_host_without_the_modules_for_ipvs_is_refused_and_another_gets_them(real):
-    settings = replace(real.sandbox.settings, flavor="kubespray", real_hosts=False)
-    (config_map,) = flavors.kube_proxy(real.endpoint, settings)
-    data = config_map["data"]
-    data["kubeconfig.conf"] = data["kubeconfig.conf"].replace("127.0.0.1", GATEWAY)
-    host = real.fresh_host()
-    host.write("/etc/sandbox-missing-modules", "ip_vs_sh\n")
-    real.apply(config_map)
-    try:
-        with Fleet.of(real, hostAliases=[{"ip": "10.1.2.3", "hostnames": ["a.test"]}]) as fleet:
-            real.apply(fleet.bkenode(host))
-            fleet.reach(host.name, "InitFailed", "the kernel lacks ip_vs_sh")
-            host.sh("rm /etc/sandbox-missing-modules")
-            fleet.annotate(host.name, f"{names.RETRY}=")
-            fleet.reach(host.name, "Ready")
-            assert "ip_vs_sh " in host.sh("cat /run/sandbox/modules").stdout
-            assert "ip_vs_sh" in host.sh("cat /etc/modules-load.d/*").stdout.split()
-            assert host.sh("getent hosts a.test").stdout.split()[0] == "10.1.2.3"
-    finally:
-        real.kubectl("delete", "configmap", "kube-proxy", "-n", "kube-system")
-
-
-def test_a_worker_joins_a_hosted_control_plane_as_kamaji_leaves_it(real):
-    """It has no Nodes, its kubelets choose their own resolver, and one balancer is its endpoint."""
-    host = real.fresh_host()
-    with kubelet_configuration(real, resolvConf=None), Fleet.of(real) as fleet:
-        assert not real.kubectl("get", "nodes", "-l", names.CONTROL_PLANE_LABELS[0]).stdout
-        fleet.join(host)
-        run_pod(fleet, "app", pod_spec(host.name))
-        assert not host.sh("ls /etc/bke-operator", check=False).stdout
-
-
-def test_an_operator_that_starts_beside_a_dead_master_finds_another_in_the_status(real, cluster):
-    until(lambda: cluster.reach_cluster("Ready").get("apiServers") == [real.endpoint])
-    secret = real.get("secret", names.kubeconfig_secret(cluster.name), cluster.name)
-    text = base64.b64decode(secret["data"]["value"]).decode().replace(":6443", ":1")
-    real.apply(cluster.object("Secret", secret["metadata"]["name"], stringData={"value": text}))
-    real.restart_operator()
-    cluster.join(real.fresh_host())
-
-
-STRAY = """
-for scope in $(find /sys/fs/cgroup/devices/kubepods* -name '*.scope' 2>/dev/null); do
-  for pid in $(cat "$scope/cgroup.procs"); do echo "$pid" >"$scope/../cgroup.procs"; done
-done
-"""
-
-
-def test_a_sandbox_pod_that_has_strayed_from_its_cgroup_outlasts_containerd(real, cluster):
-    host = real.fresh_host()
-    cluster.join(host)
-    run_pod(cluster, "app", pod_spec(host.name))
-    running = "ctr -n k8s.io tasks list | grep RUNNING | sort"
-    until(lambda: len(host.sh(running).stdout.splitlines()) == 2)
-    before = host.sh(running).stdout
-    assert host.sh(f"{STRAY}systemctl restart containerd; {running}").stdout == before

@@ -4,7 +4,6 @@ import time
 
 import pytest
 
-from bke_operator.api import names
 from tests.support import Lab, until
 from tests.support.hosts import kubelet_configuration, run_pod
 from tests.support.workers import Fleet, pod_spec
@@ -32,12 +31,12 @@ def test_a_slow_kubelet_is_waited_for_and_one_that_keeps_exiting_is_not(
     )
     cluster.reach(broken.name, "BootStrapFailed", "unknown flag: --no-such")
     assert time.monotonic() - began < 200, "kubeadm alone waits four minutes"
-    cluster.annotate(broken.name, f"{names.PAUSED}=")
+    cluster.patch(broken.name, kubelet=None)
+    cluster.reach(broken.name, "Ready", timeout=90)
 
     assert cluster.reach(slow.name, "Ready")["stepSeconds"]["Join"] > seconds
     failures = [text for reason, text in cluster.events() if reason == "WorkerJoinFailed"]
     assert not any(text.startswith(slow.name) for text in failures)
-    cluster.annotate(broken.name, f"{names.PAUSED}-")
 
 
 def test_a_serving_certificate_is_approved_once_that_is_asked_for(real: Lab) -> None:

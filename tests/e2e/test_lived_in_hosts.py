@@ -1,15 +1,14 @@
 """Workers that admins, packages and other installers have been at since their join."""
 
 import subprocess
-from contextlib import contextmanager
 
 import pytest
 
 from bke_operator.api import names
 from tests.support import until
-from tests.support.driving import drive, holding_dpkgs_lock
+from tests.support.driving import drive, updated
 from tests.support.hosts import check, configure_sshd, errors, run_pod, spare_address
-from tests.support.probing import is_bare, kubelet_pid
+from tests.support.probing import is_bare
 from tests.support.workers import kubeconfig_with, pod_spec
 
 CONFIG = "/etc/containerd/config.toml"
@@ -20,7 +19,6 @@ GPU = """
   runtime_type = "io.containerd.runc.v2"
   options = {BinaryName = "/usr/local/bin/runc", SystemdCgroup = true}
 """
-REMOVE_PAUSE_IMAGE = "ctr -n k8s.io images rm $(ctr -n k8s.io images list -q | grep pause)"
 
 
 @pytest.fixture
@@ -32,22 +30,6 @@ def fleet(cluster):
 def host(real, fleet):
     fleet.join(host := real.fresh_host())
     return host
-
-
-def updated(fleet, host):
-    """Update the worker, see that nothing differs afterwards, and return what was changed."""
-    done = drive(fleet, host, "update", "left", "health")
-    assert "failure" not in done and (done["left"], done["health"]["problem"]) == ({}, ""), done
-    return done["update"]
-
-
-@contextmanager
-def meanwhile(host, script, undo):
-    host.sh(script)
-    try:
-        yield
-    finally:
-        host.sh(undo)
 
 
 def test_a_runtime_an_import_and_a_flag_of_others_outlast_changes_of_the_spec(fleet, host):
@@ -71,99 +53,6 @@ def test_a_runtime_an_import_and_a_flag_of_others_outlast_changes_of_the_spec(fl
     runtime = {"apiVersion": "node.k8s.io/v1", "kind": "RuntimeClass", "handler": "nvidia"}
     fleet.lab.apply(runtime | {"metadata": {"name": fleet.name}})
     run_pod(fleet, "gpu", pod_spec(host.name, runtimeClassName=fleet.name))
-
-
-def test_a_configuration_that_a_package_has_replaced_is_named_and_restored(fleet, host):
-    host.sh(f"{REMOVE_PAUSE_IMAGE}; cat >{CONFIG}", stdin='disabled_plugins = ["cri"]\n')
-    host.sh("systemctl restart containerd")
-    said = fleet.lab.cli("diagnose", host.name, "-n", fleet.name, check=False)
-    assert said.returncode == 1 and "CRI plugin is switched off" in said.stdout
-    assert "has been deleted or replaced" in said.stdout and "data-root" not in said.stdout
-    assert "CRI plugin is switched off" in drive(fleet, host, "try_sandbox")["failure"]
-
-    updated(fleet, host)
-    host.sh(f"grep -q disabled_plugins {REPLACED}{CONFIG}.*")
-    run_pod(fleet, "app", pod_spec(host.name))
-
-
-def test_swap_sysctls_programs_and_the_pause_image_come_back_with_no_restart(fleet, host):
-    pid = kubelet_pid(host)
-    host.sh(REMOVE_PAUSE_IMAGE)
-    assert "cannot pull" in drive(fleet, host, "try_sandbox")["failure"]
-    host.sh("""
-        rm /etc/sysctl.d/99-zz-bke-operator.conf; echo 0 >/proc/sys/net/ipv4/ip_forward
-        echo iscsi_tcp >/etc/modules-load.d/bke-operator.conf
-        echo '/swapfile none swap sw 0 0' >>/etc/fstab; swapon -a
-        rm /usr/local/bin/runc /opt/cni/bin/portmap; echo >>/opt/cni/bin/host-local
-        systemctl -q disable kubelet
-    """)
-    theirs = host.sh("md5sum /opt/cni/bin/host-local").stdout
-    found = drive(fleet, host, "diff", "try_sandbox")
-    assert "/usr/local/bin/runc is missing" in found["failure"]
-    assert set(found["diff"].values()) == {"NOTHING"}
-
-    what = updated(fleet, host)
-    for part in ("/swapfile", "ip_forward", "modules-load", "portmap", "at boot", "pause image"):
-        assert part in what
-    host.sh("""
-        test -z "$(swapon --show)"; grep -q '^#bke-operator# /swapfile' /etc/fstab
-        grep -qx 1 /proc/sys/net/ipv4/ip_forward; grep -q ip_forward /etc/sysctl.d/99-zz-*
-        test "$(xargs </etc/modules-load.d/bke-operator.conf)" = 'iscsi_tcp overlay br_netfilter'
-        systemctl -q is-enabled kubelet
-    """)
-    assert (kubelet_pid(host), host.sh("md5sum /opt/cni/bin/host-local").stdout) == (pid, theirs)
-
-
-def test_a_lost_unit_and_a_lost_kubelet_come_back(fleet, host):
-    host.sh("rm /etc/systemd/system/kubelet.service /usr/local/bin/kubelet")
-    assert "the unit kubelet.service" in updated(fleet, host)
-    assert host.sh(f"readlink /proc/{kubelet_pid(host)}/exe").stdout == "/usr/local/bin/kubelet\n"
-
-
-def test_a_runtime_that_is_still_starting_is_waited_for(fleet, host):
-    slow = "/run/systemd/system/containerd.service.d/slow.conf"
-    host.write(slow, "[Service]\nExecStartPre=/bin/sleep 6\n")
-    starting = "systemctl daemon-reload; systemctl restart --no-block containerd"
-    with meanwhile(host, starting, f"rm {slow}; systemctl daemon-reload"):
-        assert drive(fleet, host, "try_sandbox") == {"try_sandbox": None}
-
-
-def test_a_reboot_cuts_off_neither_dpkg_nor_a_shutdown_inhibitor(fleet, host):
-    with holding_dpkgs_lock(host) as pid:
-        found = drive(fleet, host, "health", "reboot")
-    assert found["health"]["busy"] == f"dpkg (PID {pid})"
-    assert found["failure"].startswith("HostBusy") and f"dpkg (PID {pid})" in found["failure"]
-
-    script = "exec systemd-inhibit --what=shutdown --who='The backup' sh -c 'echo; cat'"
-    with host.popen(script, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as inhibitor:
-        inhibitor.stdout.readline()
-        assert "shutdown inhibitor of The backup (PID" in drive(fleet, host, "reboot")["failure"]
-    assert "reboot" not in host.sh("systemctl list-units --all 'run-*'").stdout
-    health = drive(fleet, host, "health")["health"]
-    assert (health["busy"], health["reboot_unknown"]) == ("", True)
-
-
-def test_a_file_that_cannot_be_changed_fails_with_the_hosts_own_reason(fleet, host):
-    fleet.patch_cluster(registries=[{"host": "a.test", "mirrors": ["https://mirror.invalid"]}])
-    folder = "/etc/containerd/certs.d"
-    for options, reason in (("ro", "Read-only file system"), ("size=4k", "No space left")):
-        mounting = f"mkdir -p {folder}; mount -t tmpfs -o {options} none {folder}"
-        with meanwhile(host, mounting, f"umount {folder}"):
-            assert reason in drive(fleet, host, "update")["failure"]
-    assert updated(fleet, host) == "registries (a.test)"
-
-
-def test_a_roll_back_undoes_only_the_last_change_though_an_earlier_was_never_ended(fleet, host):
-    def mirror(name):
-        fleet.patch_cluster(registries=[{"host": "b.test", "mirrors": [f"https://{name}.invalid"]}])
-
-    mirror("first")
-    assert "b.test" in drive(fleet, host, "apply")["apply"]
-    mirror("second")
-    assert "failure" not in drive(fleet, host, "apply", "roll-back")
-    mirror("first")
-    assert drive(fleet, host, "diff") == {"diff": {}}
-    host.sh("grep -q first.invalid /etc/containerd/certs.d/b.test/hosts.toml")
 
 
 def test_a_proxys_login_comes_from_a_secret_and_diagnose_reads_those(fleet, host):

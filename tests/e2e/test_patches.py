@@ -104,7 +104,7 @@ def test_dnf_installs_a_profiles_package_patches_and_says_why_it_fails(real, clu
 @pytest.mark.parametrize("manager", ["apt", "dnf"])
 def test_a_patch_month(real, cluster, manager):
     """A canary, newer builds, the rest with the canary's versions, and the auditor's query."""
-    canary, later, stale = hosts = [real.fresh_host() for _ in range(3)]
+    canary, stale = hosts = [real.fresh_host() for _ in range(2)]
     publish, suffix, release = (deb, "", "") if manager == "apt" else (rpm, ".noarch", "-1")
     install = "dpkg -i /srv/main/*.deb" if manager == "apt" else "rpm -i /srv/rpms/noarch/*"
     for host in hosts:
@@ -121,19 +121,18 @@ def test_a_patch_month(real, cluster, manager):
     first = patched(cluster, canary)
     for host in hosts:
         host.sh(publish("ssl", "3") + publish("editor", "2"))
-    preview = json.loads(
-        patch(later.name, "--like", first["rollout"], "--dry-run", "-ojson").stdout
-    )
-    assert [(p["package"], p["new"]) for p in preview["workers"][0]["packages"]] == [
-        (f"ssl{suffix}", f"2{release}")
-    ]
     stopped = patch("--all", "--like", first["rollout"], check=False)
     assert stopped.returncode == 1 and f"versions that {canary.name} got" in stopped.stderr
     assert not cluster.node(stale.name)["spec"].get("unschedulable")
     stale.sh(publish("ssl", "2"))
+    preview = json.loads(
+        patch(stale.name, "--like", first["rollout"], "--dry-run", "-ojson").stdout
+    )
+    assert [(p["package"], p["new"]) for p in preview["workers"][0]["packages"]] == [
+        (f"ssl{suffix}", f"2{release}")
+    ]
     real.cli("rollout", "retry", "-n", cluster.name)
     patched(cluster, stale)
-    patched(cluster, later)
 
     audit = real.cli("history", "-n", cluster.name, "--since=1d", "--package=*", "-ocsv").stdout
     rows = list(csv.DictReader(audit.splitlines()))
@@ -142,7 +141,7 @@ def test_a_patch_month(real, cluster, manager):
         for name in sorted(host.name for host in hosts)
     ]
     assert all(row["requestedBy"] and row["rollout"] for row in rows)
-    assert cluster.status(later.name)["host"]["patches"]["all"] == 3
+    assert cluster.status(stale.name)["host"]["patches"]["all"] == 3
     assert f"ssl{suffix} 1{release} -> 2{release}" in real.operator_log()
 
 

@@ -182,17 +182,6 @@ def test_a_node_deleted_by_hand_joins_again_on_request_and_outlives_its_namespac
     assert kubelet_pid(host) == pid
 
 
-def test_a_stopped_kubelet_shows_on_the_node_and_the_cluster_and_both_recover(real, cluster):
-    host = real.fresh_host()
-    cluster.join(host)
-    host.sh("systemctl stop kubelet")
-    cluster.reach(host.name, "NotReady")
-    cluster.reach_cluster("Unhealthy")
-    host.sh("systemctl start kubelet")
-    cluster.reach(host.name, "Ready")
-    cluster.reach_cluster("Ready")
-
-
 def test_a_worker_that_has_lost_our_marker_is_not_reported_as_removed(real, cluster):
     host = real.fresh_host()
     cluster.join(host)

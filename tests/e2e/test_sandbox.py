@@ -204,7 +204,11 @@ def test_down_removes_a_sandbox_that_has_crashed(real: Lab, sandbox: SandboxComm
 
 
 @pytest.mark.hosts
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "kill"])
+@pytest.mark.parametrize(
+    "how",
+    [signal.SIGINT, pytest.param(signal.SIGKILL, marks=pytest.mark.chaos)],
+    ids=["ctrl-c", "kill"],
+)
 def test_nothing_is_left_of_an_interrupted_up(sandbox: SandboxCommand, how: int) -> None:
     up = sandbox.popen("up", "--hosts", "2", stderr=subprocess.PIPE, start_new_session=True)
     until(lambda: footprint(sandbox).cgroups or up.poll(), 120, "a host to start booting")

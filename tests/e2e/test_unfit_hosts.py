@@ -112,11 +112,3 @@ def test_both_services_wait_for_a_data_folder_that_is_mounted_late(real, cluster
     assert re.search(r"containerd.service +start +waiting", jobs), jobs
     assert re.search(r"kubelet.service +start +waiting", jobs), jobs
     run_pod(cluster, "web", pod_spec(host.name))
-
-
-def test_a_flag_that_the_kubelet_refuses_is_quoted_from_its_journal(real, cluster):
-    host = real.fresh_host()
-    real.apply(cluster.bkenode(host, kubelet={"extraArgs": {"max-podz": "50"}}))
-    cluster.reach(host.name, "BootStrapFailed", "unknown flag: --max-podz", timeout=60)
-    cluster.patch(host.name, kubelet=None)
-    cluster.reach(host.name, "Ready", timeout=45)

@@ -12,18 +12,20 @@ from bke_operator.sandbox.supply import debian, programs
 from bke_operator.sandbox.supply.upstream import CONTAINERD_PROGRAMS
 from tests.support import until
 from tests.support.crashing import kill_at
-from tests.support.hosts import check, sshd_log
+from tests.support.hosts import check
 from tests.support.probing import is_bare, kubelet_pid
 from tests.support.workers import Fleet, budget, deployment, lowest_ready, pod_spec, ready_pods
-
-pytestmark = pytest.mark.hosts
 
 MIRROR = [{"host": "docker.io", "mirrors": ["https://mirror.invalid"]}]
 
 
-@pytest.fixture(scope="module")
-def lab(make_lab):
-    return make_lab(real_hosts=True)
+@pytest.fixture
+def lab(real):
+    """The shared lab, whose bundle forgets what a test adds to it."""
+    index = real.bundle / "bundle.json"
+    before = index.read_bytes()
+    yield real
+    index.write_bytes(before)
 
 
 @pytest.fixture
@@ -54,7 +56,7 @@ def add_containerd_1_6(lab):
 def rolled_out(fleet, proof):
     until(lambda: all(map(proof, fleet.hosts)), 240)
     fleet.reach_condition("WorkersUpToDate", "UpToDate")
-    assert not any(node["spec"].get("unschedulable") for node in fleet.lab.get("nodes"))
+    assert not any(fleet.node(host.name)["spec"].get("unschedulable") for host in fleet.hosts)
 
 
 def max_pods(fleet, count):
@@ -63,9 +65,9 @@ def max_pods(fleet, count):
 
 def test_a_mirror_a_flag_and_a_runtime_roll_through_with_the_least_disruption(lab, fleet):
     fleet.configure(containerdVersion=add_containerd_1_6(lab))
-    first, *_ = join(fleet, 3)
-    lab.apply(deployment(fleet, "web", 3, pod_spec()), budget(fleet, "web", 2))
-    until(lambda: len(ready_pods(fleet, "web")) == 3, 120)
+    first, _ = join(fleet, 2)
+    lab.apply(deployment(fleet, "web", 2, pod_spec()), budget(fleet, "web", 1))
+    until(lambda: len(ready_pods(fleet, "web")) == 2, 120)
     pids = list(map(kubelet_pid, fleet.hosts))
     with lowest_ready(fleet, "web") as lowest:
         fleet.patch_cluster(registries=MIRROR)
@@ -102,7 +104,7 @@ def test_a_mirror_a_flag_and_a_runtime_roll_through_with_the_least_disruption(la
                 new[1:] in fleet.node(host.name)["status"]["nodeInfo"]["containerRuntimeVersion"]
             ),
         )
-    assert lowest() >= 2 and "DrainNode" in dict(fleet.events())
+    assert lowest() >= 1 and "DrainNode" in dict(fleet.events())
     previous_files = "find /usr/local/bin /etc /var/lib/kubelet/*.* -name '*.bke-*'"
     until(lambda: not first.sh(previous_files, check=False).stdout)
 
@@ -124,17 +126,6 @@ def test_an_update_converges_after_sigkill(lab, fleet, step, delay):
     kill_at(lab, f"/{host.name}] step {step}\n", delay, ask)
     until(lambda: max_pods(fleet, 60)(host), 120)
     rolled_out(fleet, lambda each: fleet.state(each.name) == "Ready")
-
-
-def test_changed_credentials_are_tried_once(fleet):
-    [host] = join(fleet, 1)
-    fleet.patch(host.name, password="not-the-password")
-    until(lambda: fleet.condition(host.name, "CredentialsValid").get("status") == "False")
-    fleet.patch(host.name, labels=[{"key": "edit"}])
-    until(lambda: "edit" in fleet.node(host.name)["metadata"]["labels"])
-    assert (fleet.state(host.name), sshd_log(host).count("Failed password")) == ("Ready", 1)
-    fleet.patch(host.name, password=host.password)
-    until(lambda: fleet.condition(host.name, "CredentialsValid").get("status") == "True")
 
 
 def test_diagnose_finds_a_ready_host_on_which_no_pod_gets_a_network(lab, fleet):

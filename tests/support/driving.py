@@ -19,7 +19,6 @@ from bke_operator.kube.login import from_secret
 from bke_operator.kube.resources import BKE_NODES
 from bke_operator.provisioners.host import Changes, Host
 from bke_operator.provisioners.ssh.connector import Connector
-from tests.support.hosts import ROOT
 from tests.support.machine import Machine
 from tests.support.workers import Fleet
 
@@ -47,8 +46,15 @@ def drive(fleet: Fleet, host: Machine, *calls: str) -> Object:
     """
     lab = fleet.lab
     places = (lab.kubeconfig, lab.directory / "cache", lab.bundle)
-    done = lab.run(sys.executable, "-m", __name__, *places, fleet.name, host.name, *calls, cwd=ROOT)
+    done = lab.python(__name__, *places, fleet.name, host.name, *calls)
     return json.loads(done.stdout)
+
+
+def updated(fleet: Fleet, host: Machine) -> str:
+    """Update the worker, see that nothing differs afterwards, and return what was changed."""
+    done = drive(fleet, host, "update", "left", "health")
+    assert "failure" not in done and (done["left"], done["health"]["problem"]) == ({}, ""), done
+    return done["update"]
 
 
 async def _call(host: Host, call: str) -> object:

@@ -126,9 +126,10 @@ class RolloutReconciler(Reconciler):
             if names.RETRY in rollout.metadata.annotations:
                 await retries.pass_on(context, rollout)
         skipped = {(each.spec.operation, name) for each in rollouts for name in each.spec.skip}
-        await retries.forget_stops(
-            context, cluster.key, lambda stop: (stop.operation, stop.worker) in skipped
-        )
+        # A worker that exists takes its skip in by itself, and may have failed in another rollout.
+        orphaned = context.ledger(cluster.key).orphaned_stops(cluster) if skipped else []
+        forgiven = [stop for stop in orphaned if (stop.operation, stop.worker) in skipped]
+        await retries.forget_stops(context, cluster.key, forgiven.__contains__)
         if not rollouts or not context.connection(cluster.key).workload:
             return
         cluster = context.inventory.clusters.get(cluster.key) or cluster

@@ -394,8 +394,8 @@ async def test_a_worker_that_has_got_ready_does_not_hold_up_the_retry_that_it_wa
 
 
 @pytest.mark.parametrize(
-    "seed",  # under the first three, a worker is skipped in one patch while another fails on it
-    [31, 46, 70, *(pytest.param(n, marks=pytest.mark.chaos) for n in range(100, 200))],
+    "seed",  # under the first four, a worker is skipped in one patch while another fails on it
+    [31, 46, 70, 109, *(pytest.param(n, marks=pytest.mark.chaos) for n in range(110, 400))],
 )
 @simulated
 async def test_whatever_people_have_asked_of_failing_workers_the_work_comes_to_rest(seed):
@@ -418,5 +418,7 @@ async def test_whatever_people_have_asked_of_failing_workers_the_work_comes_to_r
             world.steer(dice.choice(asked), **dice.choice(steps))
     await asyncio.sleep(600)
     histories = [world.status(name).get("history") for name in "abc"]
+    writes = len(world.server.history)
     await asyncio.sleep(900)
     assert [world.status(name).get("history") for name in "abc"] == histories
+    assert len(world.server.history) - writes < 50

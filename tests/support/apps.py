@@ -71,6 +71,8 @@ class Apps:
         self._runs: dict[str, _Run] = {}
         self._wakes: set[float] = set()
         self.poisoned: set[str] = set()
+        self._cannot_pull: set[str] = set()
+        self.have_image: set[str] = set()  # the Nodes that need no pull
         self.all: dict[str, App] = {}
         self.lost: list[tuple[str, str]] = []  # the cause and the Node of each Pod that was killed
         self.evicted: set[str] = set()  # the apps that a drain has touched
@@ -91,8 +93,9 @@ class Apps:
         vars(self.all[name]).update(how)
         self.changed()
 
-    def poison(self, node: str, is_poisoned: bool) -> None:
-        (self.poisoned.add if is_poisoned else self.poisoned.discard)(node)
+    def set_faults(self, node: str, faults: set[str]) -> None:
+        for fault, nodes in (("apps", self.poisoned), ("pull", self._cannot_pull)):
+            (nodes.add if fault in faults else nodes.discard)(node)
         self.changed()
 
     def add_local_volume(self, claim: str, node: str) -> None:
@@ -263,7 +266,12 @@ class Apps:
         elif is_live(pod) and _repels(node, pod, "NoExecute"):
             self.lost.append(("taint", pod["spec"]["nodeName"]))
             self._server.delete("pods", key_of(pod))
+        elif is_live(pod) and pod["spec"]["nodeName"] in self._cannot_pull - self.have_image:
+            report = {"name": "app", "state": {"waiting": {"reason": "ImagePullBackOff"}}}
+            status = {"conditions": _conditions(pod, False), "containerStatuses": [report]}
+            self._patch(pod, status=status)
         elif is_live(pod):
+            self.have_image.add(pod["spec"]["nodeName"])
             run = self._runs.setdefault(uid, _Run(clock() + app.pull_seconds, app.start_seconds))
             works, report = self._container(app, pod, run)
             status = {"conditions": _conditions(pod, works), "containerStatuses": [report]}

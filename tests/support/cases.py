@@ -87,7 +87,7 @@ def broken_patch(world):
 def harmful_patch(world):
     def mend():
         world.machines["a"].faults = set()
-        world.apps.poison("a", False)
+        world.apps.set_faults("a", set())
         world.change("a", {names.PENDING_PATCHES: "mended"})
 
     world.apps.change("db", can_be_poisoned=True, crashes=True)

@@ -276,7 +276,7 @@ class _Host(FakeHost):
 
     def _set_faults(self, faults: set[str]) -> None:
         self.world.machines[self._name].faults = faults
-        self.world.apps.poison(self._name, "apps" in faults)
+        self.world.apps.set_faults(self._name, faults)
 
     async def reboot(self) -> None:
         machine = self._machine

@@ -270,6 +270,7 @@ def refusing_our_pods(error):
 def air_gapped(world):
     for name in "ab":
         world.machines[name].faults = {"pull"}
+        world.apps.have_image.add(name)
 
 
 LEFT_OUT = {

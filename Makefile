@@ -1,7 +1,7 @@
 BIN := .venv/bin
 # Several control planes share the cores, so Go gets one thread each and collects less often.
 # The hash seed makes a seeded run of the simulation repeat exactly.
-PYTEST := GOMAXPROCS=1 GOGC=300 PYTHONHASHSEED=0 $(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+PYTEST := GOMAXPROCS=1 GOGC=300 PYTHONHASHSEED=0 $(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: setup demo lint docs test test-fast test-vm test-current test-chaos test-interop e2e-kind bench generate release
 
